@@ -1,0 +1,1 @@
+"""The runtime for tool calls that knows whether they happened."""

@@ -1,0 +1,135 @@
+"""What every ledger offers. One contract suite holds the implementations to it."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import msgspec
+
+from counterfoil.errors import CounterfoilError
+from counterfoil.ledger.sessions import SessionStore
+from counterfoil.operations.evidence import Evidence, Outcome
+from counterfoil.operations.operation import Operation
+
+
+class LedgerError(CounterfoilError):
+    """The ledger cannot be opened, read or written. A commit that raises it may have landed."""
+
+
+class Change(msgspec.Struct, gc=False):
+    """New evidence for one operation, with the summary that results from it.
+
+    Build it with `rows.change_for`, which takes every value at once: the operation that it
+    describes goes on changing while the commit is under way.
+    """
+
+    id: str
+    expected_sequence: int
+    """The stored sequence that this change extends. 0 creates the operation."""
+    sequence: int
+    outcome: str
+    outcome_at: float
+    owner: str | None
+    attention: bool
+    guard: str | None
+    """The fingerprint, while the operation is `guarding`."""
+    guard_slot: str | None
+    """Empty for an exclusive guard, else the id. `(guard, guard_slot)` is unique."""
+    key: str | None
+    """The digest of the explicit key, until the operation is superseded. Unique."""
+    state: bytes
+    """The `Operation` as JSON."""
+    evidence: bytes
+    """To append: JSON objects, each followed by a comma."""
+    payloads: bytes
+    """To append: `"sequence":JSON` members, each followed by a comma."""
+    operation: Operation
+    """For the fields that are fixed at creation, and no others."""
+
+
+class History(msgspec.Struct):
+    """An operation with all that is stored about it."""
+
+    operation: Operation
+    evidence: list[Evidence]
+    payloads: dict[int, bytes]
+    """JSON by the sequence of its evidence. The arguments are at 1. Empty once they expire."""
+
+    @property
+    def arguments(self) -> bytes | None:
+        return self.payloads.get(1)
+
+    @property
+    def reply(self) -> bytes | None:
+        return self.payloads.get(self.operation.reply_sequence)
+
+
+class Query(msgspec.Struct, frozen=True, kw_only=True):
+    """Which operations to list. They come newest first, which is by descending id."""
+
+    outcome: Outcome | None = None
+    needs_attention: bool = False
+    server: str | None = None
+    tool: str | None = None
+    principal: str | None = None
+    scope: str | None = None
+    id_prefix: str | None = None
+    before_id: str | None = None
+    """Continues a listing after the last id of the page before."""
+    after_id: str | None = None
+    limit: int = 100
+
+
+class Ledger(Protocol):
+    """Every method raises `LedgerError` when the store fails, and none blocks the event loop."""
+
+    location: str
+    """Where it is, for messages. It holds no password."""
+
+    @property
+    def sessions(self) -> SessionStore: ...
+
+    @property
+    def owner(self) -> str:
+        """This process as an owner of operations. It changes if a lease has run out."""
+
+    def holds(self, owner: str) -> bool:
+        """Whether this process is certain to be that live owner right now. Makes no I/O."""
+
+    async def is_alive(self, owner: str) -> bool:
+        """Once False for an owner, always False."""
+
+    async def commit(self, changes: Sequence[Change]) -> list[bool]:
+        """Apply the changes in order, durably, and say for each whether it was applied.
+
+        A change is skipped, and the others still apply, when the stored sequence is not the one
+        that it expects, or a unique value is taken. The creation of an exclusive guard is also
+        skipped while any other operation has the same guard. One batch has one change per id.
+        """
+
+    async def get(self, operation_id: str) -> Operation | None: ...
+
+    async def history(self, operation_id: str) -> History | None: ...
+
+    async def by_key(self, key_digest: str) -> Operation | None: ...
+
+    async def by_guard(self, fingerprint: str) -> Operation | None:
+        """The newest operation that guards this fingerprint."""
+
+    async def select(self, query: Query) -> list[Operation]: ...
+
+    async def pending(self) -> list[tuple[str, str, int]]:
+        """The id, owner and sequence of every pending operation."""
+
+    async def note(self, name: str) -> str | None:
+        """Read a small named text that outlives operations, such as a standing release."""
+
+    async def set_note(self, name: str, text: str | None) -> None: ...
+
+    async def expire_payloads(self, settled_before: float, limit: int) -> int:
+        """Drop the payloads of up to `limit` resolved operations, and say how many."""
+
+    async def prune(self, settled_before: float, limit: int) -> int:
+        """Delete up to `limit` resolved operations: those neither pending nor needing attention."""
+
+    async def close(self) -> None:
+        """End this owner's life and release the store."""

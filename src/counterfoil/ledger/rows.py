@@ -1,0 +1,56 @@
+"""The stored form of an operation, the same in every ledger."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from counterfoil import rawjson
+from counterfoil.ledger.interface import Change, History
+from counterfoil.operations.evidence import Evidence
+from counterfoil.operations.operation import Operation
+
+_encode = msgspec.json.Encoder().encode
+_decode_operation = msgspec.json.Decoder(Operation).decode
+_decode_evidence = msgspec.json.Decoder(list[Evidence]).decode
+
+
+def change_for(
+    operation: Operation, evidence: Sequence[Evidence], payloads: Sequence[tuple[int, bytes]] = ()
+) -> Change:
+    """Describe the latest `evidence`, which `operation` already includes.
+
+    Each payload comes with the index of its entry in `evidence`.
+    """
+    expected = operation.sequence - len(evidence)
+    guard = slot = None
+    if operation.guarding:
+        guard, slot = operation.fingerprint, "" if operation.exclusive else operation.id
+    return Change(
+        operation.id,
+        expected,
+        operation.sequence,
+        operation.outcome.value,
+        operation.outcome_at,
+        operation.owner,
+        operation.needs_attention,
+        guard,
+        slot,
+        None if operation.superseded else operation.key_digest,
+        _encode(operation),
+        _encode(evidence)[1:-1] + b",",
+        b"".join([b'"%d":%b,' % (expected + index + 1, body) for index, body in payloads]),
+        operation,
+    )
+
+
+def read_operation(state: bytes | str) -> Operation:
+    return _decode_operation(state)
+
+
+def read_history(state: bytes | str, evidence: bytes, payloads: bytes | None) -> History:
+    bodies = rawjson.members(b"{%b}" % payloads[:-1]) if payloads else {}
+    return History(
+        _decode_operation(state),
+        _decode_evidence(b"[%b]" % evidence[:-1]),
+        {int(sequence): bytes(body) for sequence, body in bodies.items()},
+    )

@@ -1,0 +1,116 @@
+"""Evidence: the facts recorded about an operation.
+
+Three things are never merged: the caller stopped waiting, the worker stopped, the destination
+changed. Each kind of evidence belongs to one of those lanes. An entry's sequence is its position
+in the operation's evidence, counted from 1; `at` is for people and for deadlines, never for order.
+"""
+
+from enum import StrEnum
+from typing import Literal
+
+import msgspec
+
+
+class Outcome(StrEnum):
+    """What is known about an operation's effect."""
+
+    PENDING = "pending"
+    EXECUTED = "executed"
+    FAILED = "failed"
+    NOT_EXECUTED = "not_executed"
+    UNCONFIRMED = "unconfirmed"
+
+
+class Fact(StrEnum):
+    """The kinds of evidence. The values are stored, so they never change."""
+
+    REQUESTED = "requested"
+    JOINED = "joined"
+    STOPPED = "stopped"
+    HALTED = "halted"
+    TOLD = "told"
+    HELD = "held"
+    MISSED = "missed"
+    APPROVAL_ASKED = "approval_asked"
+    APPROVED = "approved"
+    RELEASED = "released"
+    SUPERSEDED = "superseded"
+
+    DISPATCHED = "dispatched"
+    UNSENT = "unsent"
+    INPUT_REQUIRED = "input_required"
+    TASK_STARTED = "task_started"
+    CANCEL_SENT = "cancel_sent"
+    WORKER_ENDED = "worker_ended"
+    LOST = "lost"
+    OWNER_DIED = "owner_died"
+
+    REPLIED = "replied"
+    ERRORED = "errored"
+    FOUND = "found"
+    NOT_FOUND = "not_found"
+    FENCED = "fenced"
+    ASSUMED_ABSENT = "assumed_absent"
+    LOOKUP_FAILED = "lookup_failed"
+    RESOLVED = "resolved"
+
+
+Lane = Literal["caller", "worker", "destination"]
+
+MEANINGS: dict[Fact, tuple[Lane, str]] = {
+    Fact.REQUESTED: ("caller", "asked for the call"),
+    Fact.JOINED: ("caller", "asked again and joined the call"),
+    Fact.STOPPED: ("caller", "stopped waiting"),
+    Fact.HALTED: ("caller", "stopped the call for everyone waiting on it"),
+    Fact.TOLD: ("caller", "was told the outcome"),
+    Fact.HELD: ("caller", "asked again and was held"),
+    Fact.MISSED: ("caller", "did not receive the answer"),
+    Fact.APPROVAL_ASKED: ("caller", "waited for a person's approval"),
+    Fact.APPROVED: ("caller", "a person approved the call"),
+    Fact.RELEASED: ("caller", "a person allowed a repeat to run"),
+    Fact.SUPERSEDED: ("caller", "asked again, which started a new operation"),
+    Fact.DISPATCHED: ("worker", "the call was handed over for sending"),
+    Fact.UNSENT: ("worker", "the call was not sent, or was refused unrun"),
+    Fact.INPUT_REQUIRED: ("worker", "the tool asked for input"),
+    Fact.TASK_STARTED: ("worker", "the tool started a task"),
+    Fact.CANCEL_SENT: ("worker", "a cancellation was sent"),
+    Fact.WORKER_ENDED: ("worker", "the worker was seen to end without a reply"),
+    Fact.LOST: ("worker", "the reply was lost"),
+    Fact.OWNER_DIED: ("worker", "the process that held the call ended"),
+    Fact.REPLIED: ("destination", "the tool replied with success"),
+    Fact.ERRORED: ("destination", "the tool replied with an error"),
+    Fact.FOUND: ("destination", "a lookup found the effect"),
+    Fact.NOT_FOUND: ("destination", "a lookup found nothing yet"),
+    Fact.FENCED: ("destination", "a lookup found nothing and fenced the key"),
+    Fact.ASSUMED_ABSENT: (
+        "destination",
+        "a lookup found nothing after settle_after (assumed final)",
+    ),
+    Fact.LOOKUP_FAILED: ("destination", "a lookup failed"),
+    Fact.RESOLVED: ("destination", "a person resolved it"),
+}
+
+
+class Evidence(msgspec.Struct, omit_defaults=True, gc=False):
+    """One recorded fact. Fields that do not apply to its kind are None."""
+
+    kind: Fact
+    at: float
+    """Unix time in seconds."""
+    request_id: str | int | None = None
+    """The caller's request in the caller lane; ours to the server in the worker lane."""
+    protocol_version: str | None = None
+    owner: str | None = None
+    """The process that makes an attempt."""
+    outcome: Outcome | None = None
+    """The status that a caller was given, or that a person decided."""
+    detail: str | None = None
+    """The cause or reason. Never arguments, replies or credentials."""
+    by: str | None = None
+    """The person who approved, released or resolved."""
+    trace_id: str | None = None
+    task_id: str | None = None
+    with_reply: bool = False
+    """A caller was given the tool's own reply."""
+    rpc_error: bool = False
+    """The reply is a JSON-RPC error object, not a tool result."""

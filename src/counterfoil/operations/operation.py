@@ -1,0 +1,111 @@
+"""An operation: one intended effect, and a summary of its evidence so far."""
+
+from typing import Literal
+
+import msgspec
+
+from counterfoil.operations.evidence import Outcome
+from counterfoil.operations.policy import Effect
+
+ReplyKind = Literal["result", "tool_error", "rpc_error", "input_required", "task", "lookup"]
+
+
+class Operation(msgspec.Struct, omit_defaults=True, gc=False):
+    """The first block of fields is fixed at creation. `transitions.apply` alone changes the rest.
+
+    Ledgers store this as JSON by field name, so fields may be added with a default, never renamed.
+    """
+
+    id: str
+    server: str
+    tool: str
+    principal: str
+    scope: str
+    """Digest of principal, server and account."""
+    effect: Effect
+    created_at: float
+    outcome: Outcome
+    fingerprint: str = ""
+    """Digest of scope, tool and identifying arguments. Empty for a read."""
+    content: str | None = None
+    """Digest of all the arguments, where `identity` makes the fingerprint cover fewer."""
+    key_digest: str | None = None
+    """Digest of the caller's explicit key."""
+    destination_key: str | None = None
+    """The value at the tool's `key_argument`."""
+    follows: str | None = None
+    """The earlier operation that this one repeats."""
+    caller_trace_id: str | None = None
+    has_lookup: bool = False
+    has_repeat_window: bool = False
+
+    sequence: int = 0
+    """How many entries of evidence this summary covers."""
+    outcome_at: float = 0.0
+    owner: str | None = None
+    exclusive: bool = False
+    """No other exclusive operation with this fingerprint may stand beside it."""
+    attempts: int = 0
+    exposed: int = 0
+    """Attempts that may have been received."""
+    in_flight: bool = False
+    """The latest attempt is still wanted and has not ended."""
+    doubted: bool = False
+    """An attempt was lost or cancelled, so a later error says nothing about it."""
+    awaiting: Literal["approval", "input", "task"] | None = None
+    awaiting_since: float = 0.0
+    rounds: int = 0
+    """How many times the tool has asked for input."""
+    task_id: str | None = None
+    waiting: int = 0
+    stopped: bool = False
+    """Every caller has stopped waiting."""
+    halted: bool = False
+    reply: ReplyKind | None = None
+    reply_sequence: int = 0
+    """The evidence whose payload is the reply to give."""
+    handed_over: bool = False
+    told: bool = False
+    """A caller has been given the present outcome."""
+    holds: int = 0
+    lookups: int = 0
+    looked_up_at: float = 0.0
+    fenced: bool = False
+    released: bool = False
+    superseded: bool = False
+    contradicted: int = 0
+    """The evidence that contradicts the settled outcome, or 0."""
+
+    @property
+    def trace_id(self) -> str:
+        """The caller's W3C trace id, or one made from the operation id."""
+        return self.caller_trace_id or self.id.replace("-", "")
+
+    @property
+    def settled(self) -> bool:
+        return self.outcome is not Outcome.PENDING and self.outcome is not Outcome.UNCONFIRMED
+
+    @property
+    def answered(self) -> bool:
+        """The tool's own reply decided the outcome."""
+        if self.outcome is Outcome.EXECUTED:
+            return self.reply == "result"
+        return self.outcome is Outcome.FAILED
+
+    @property
+    def needs_attention(self) -> bool:
+        """Only a person can move it on. Such an operation is never pruned."""
+        if self.outcome is Outcome.UNCONFIRMED:
+            return self.effect != "read"
+        return self.contradicted > 0 or self.awaiting == "approval"
+
+    @property
+    def guarding(self) -> bool:
+        """The next call with this fingerprint must be judged against this operation."""
+        if self.superseded or not self.fingerprint:
+            return False
+        if self.contradicted or not self.answered:
+            return self.outcome is not Outcome.NOT_EXECUTED or self.contradicted > 0
+        if not self.handed_over or self.has_repeat_window:
+            return True
+        return self.outcome is Outcome.FAILED and self.has_lookup

@@ -1,0 +1,196 @@
+"""Reads a tool's policy from JSON values, whether an operator or a server wrote them."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, get_args
+
+from counterfoil.errors import CounterfoilError
+from counterfoil.operations.policy import Effect, EffectWhen, Lookup, Policy, PolicyFields
+
+_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|sec|min|s|m|h|d)\s*")
+
+# A server may describe its own key and lookup. It has no say in holds, approval or redaction.
+_ADVERTISABLE = ("effect", "key_argument", "key_lifetime", "lookup")
+
+
+class PolicyError(CounterfoilError, ValueError):
+    """A policy that cannot be used. `place` is the path of keys to the fault."""
+
+    def __init__(self, problem: str, *place: str) -> None:
+        super().__init__(f"{'.'.join(place)}: {problem}" if place else problem)
+        self.problem = problem
+        self.place = place
+
+
+def read_policy(entry: object) -> PolicyFields:
+    """Check one tool entry and convert its values to those of `Policy`."""
+    return read_object(entry, _POLICY_READERS)
+
+
+def read_advertised_policy(entry: object) -> PolicyFields:
+    """Like `read_policy`, keeping only what a server may say about itself."""
+    if isinstance(entry, Mapping):
+        entry = {name: entry[name] for name in _ADVERTISABLE if name in entry}
+    fields = read_policy(entry)
+    check_policy(Policy(**fields))
+    return fields
+
+
+def check_policy(policy: Policy) -> None:
+    """Refuse fields that make no sense together."""
+    effects = {policy.effect, *(rule.effect for rule in policy.effect_when)}
+    if "keyed" in effects and policy.key_argument is None:
+        raise PolicyError("a keyed tool needs key_argument: the argument for its key", "effect")
+    if policy.lookup is not None and policy.key_argument is None:
+        raise PolicyError("a lookup needs the tool's key_argument to look for", "lookup")
+    if policy.settle_after is not None and policy.lookup is None:
+        raise PolicyError("it applies to a lookup; add one, or remove it", "settle_after")
+
+
+def read_object(entry: object, readers: Mapping[str, Callable[[Any], Any]]) -> dict[str, Any]:
+    """Convert each member with its reader. A misspelt name is refused with a suggestion."""
+    if not isinstance(entry, Mapping):
+        raise PolicyError("expected an object")
+    fields = {}
+    for name, value in entry.items():
+        if name not in readers:
+            raise PolicyError(f"unknown key; {suggest(name, readers)}", name)
+        try:
+            fields[name] = readers[name](value)
+        except PolicyError as error:
+            raise PolicyError(error.problem, name, *error.place) from None
+    return fields
+
+
+def suggest(word: str, choices: Collection[str]) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean '{close[0]}'?" if close else f"use one of: {', '.join(choices)}"
+
+
+def read_seconds(value: object) -> float:
+    """Read a number of seconds, a text such as `90s` or `1h30m`, or `forever`."""
+    if isinstance(value, int | float) and not isinstance(value, bool) and value >= 0:
+        return float(value)
+    if isinstance(value, str):
+        text = value.strip().lower()
+        if text == "forever":
+            return math.inf
+        if text and not _DURATION.sub("", text):
+            return float(sum(float(n) * _SECONDS[unit] for n, unit in _DURATION.findall(text)))
+    raise PolicyError('expected a time such as "500ms", "90s", "15m", "24h", "7d" or "forever"')
+
+
+def read_flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise PolicyError("expected true or false, without quotes")
+    return value
+
+
+def read_name(value: object) -> str:
+    if not isinstance(value, str) or not value:
+        raise PolicyError("expected a text that is not empty")
+    return value
+
+
+def read_names(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple) or not all(isinstance(name, str) for name in value):
+        raise PolicyError('expected a list of names, such as ["title"]')
+    return tuple(value)
+
+
+def one_of(*choices: str) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if not isinstance(value, str) or value not in choices:
+            raise PolicyError(f"unknown value {value!r}; {suggest(str(value), choices)}")
+        return value
+
+    return read
+
+
+def _read_jmespath(value: object) -> str:
+    import jmespath
+
+    expression = read_name(value)
+    try:
+        jmespath.compile(expression)
+    except jmespath.exceptions.JMESPathError:
+        raise PolicyError('expected JMESPath, such as "structuredContent.found"') from None
+    return expression
+
+
+def _read_expression(value: object) -> str:
+    expression = read_name(value)
+    try:
+        re.compile(expression)
+    except re.error as error:
+        raise PolicyError(f"not a regular expression: {error}") from None
+    return expression
+
+
+def _read_arguments(value: object) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise PolicyError("expected an object of arguments")
+    return dict(value)
+
+
+def _require(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    missing = [name for name in names if name not in fields]
+    if missing:
+        raise PolicyError(f"add {' and '.join(missing)}")
+    return fields
+
+
+def _read_lookup(value: object) -> Lookup:
+    readers = {
+        "tool": read_name,
+        "key_argument": read_name,
+        "found": _read_jmespath,
+        "final": _read_jmespath,
+        "arguments": _read_arguments,
+    }
+    return Lookup(**_require(read_object(value, readers), "tool", "found"))
+
+
+def _read_effect_when(value: object) -> tuple[EffectWhen, ...]:
+    readers = {"argument": read_name, "matches": _read_expression, "effect": _read_effect}
+    rules = value if isinstance(value, list | tuple) else [value]
+    return tuple(EffectWhen(**_require(read_object(rule, readers), *readers)) for rule in rules)
+
+
+def _read_identity(value: object) -> tuple[str, ...]:
+    names = read_names(value)
+    if not names:
+        raise PolicyError("name at least one argument, or remove it to compare them all")
+    return names
+
+
+def _read_timeout(value: object) -> float | None:
+    seconds = read_seconds(value)
+    if seconds == 0:
+        raise PolicyError('a timeout of 0 would stop every call; use "forever" for none')
+    return None if seconds == math.inf else seconds
+
+
+_read_effect = one_of(*get_args(Effect))
+
+_POLICY_READERS: dict[str, Callable[[Any], Any]] = {
+    "effect": _read_effect,
+    "effect_when": _read_effect_when,
+    "key_argument": read_name,
+    "key_lifetime": read_seconds,
+    "lookup": _read_lookup,
+    "settle_after": read_seconds,
+    "on_stop": one_of("cancel", "detach"),
+    "on_repeat": one_of("hold", "warn", "run"),
+    "identity": _read_identity,
+    "repeat_window": read_seconds,
+    "hold": read_seconds,
+    "timeout": _read_timeout,
+    "hide": read_flag,
+    "approve": read_flag,
+    "redact": read_names,
+}

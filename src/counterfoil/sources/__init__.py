@@ -1,0 +1,1 @@
+"""Where tools live. A source makes one attempt per dispatch and never sends a call again."""

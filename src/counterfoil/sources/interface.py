@@ -1,0 +1,175 @@
+"""What the engine needs from a source of tools, and what a source may ask of a caller."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+from counterfoil.errors import CounterfoilError
+from counterfoil.operations.operation import ReplyKind
+from counterfoil.rawjson import Raw
+
+
+class SourceError(CounterfoilError):
+    """A source failed. The message goes into evidence, so it holds no secret and no payload.
+
+    `hint` is for the caller and the log only, such as the tail of a server's stderr.
+    """
+
+    def __init__(self, message: str, *, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class Caller(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
+    """Who calls, as far as it decides which connection a source uses. Reuse it between calls."""
+
+    principal: str = "local"
+    protocol_version: str | None = None
+    """The MCP revision that the caller speaks. None leaves the choice to the source."""
+    capabilities: bytes = b"{}"
+    """The caller's MCP client capabilities, as JSON."""
+    session: str = ""
+    """Names the caller's own stateful connection, if the door has several."""
+
+
+Choice = Literal["once", "always", "no"]
+
+
+class Channel(Protocol):
+    """The way back to whoever waits for one call."""
+
+    def notify(self, method: str, params: bytes) -> None:
+        """Pass on a notification that belongs to the call, such as progress or a log line."""
+
+    async def request(self, method: str, params: bytes) -> bytes:
+        """Pass on a server's own request (elicitation, sampling, roots) and return the result."""
+
+    async def ask(self, question: str, *, offer_always: bool) -> Choice | None:
+        """Put a question of ours to the person. None if this caller has no way to ask."""
+
+
+class Tool(msgspec.Struct, frozen=True):
+    """A tool as its source describes it."""
+
+    name: str
+    definition: bytes
+    """The MCP tool object as JSON, unknown fields included."""
+    read_only_hint: bool = False
+    idempotent_hint: bool = False
+    has_output_schema: bool = False
+    advertised_policy: Any = None
+    """The value at `policy.ADVERTISED_POLICY` in its `_meta`, unchecked."""
+
+
+class ToolRequest(msgspec.Struct, gc=False):
+    """One attempt's content."""
+
+    name: str
+    arguments: bytes | None
+    """A JSON object, or None if the caller sent none."""
+    extra: Mapping[str, Raw]
+    """Every other member of the MCP `params`: `_meta`, `task`, `inputResponses` and unknown ones."""
+    caller: Caller
+    operation_id: str
+    destination_key: str | None = None
+
+
+class Reply(msgspec.Struct, gc=False):
+    """A server's answer to an attempt."""
+
+    kind: ReplyKind
+    body: bytes
+    """As JSON: the error object for `rpc_error`, and otherwise the MCP result."""
+    task_id: str | None = None
+
+
+class Listener(Protocol):
+    """How a source reports on one attempt: on the event loop, and possibly from within `send`.
+
+    One of `replied`, `refused`, `lost` and `ended` finishes the attempt, also after a cancellation.
+    A source that keeps listening after that may report further replies. They become evidence only.
+    """
+
+    @property
+    def channel(self) -> Channel | None:
+        """The way to a caller who is still waiting. Read it anew each time."""
+
+    def replied(self, reply: Reply) -> None: ...
+
+    def refused(self, cause: SourceError, *, retry: bool, reply: Reply | None = None) -> None:
+        """It is certain that the tool did not run: no byte left, or the server turned it away.
+
+        With `retry`, the engine connects and prepares one more attempt (after a 404 for the
+        session, a 401, or a connection found closed). `reply` is the server's own refusal.
+        """
+
+    def lost(self, cause: SourceError) -> None:
+        """It may have been received, and no reply will come."""
+
+    def ended(self) -> None:
+        """The worker was seen to end after a cancellation, with no reply."""
+
+
+class Attempt(Protocol):
+    """One sending of a call. Nothing leaves before `send`, which may never be called."""
+
+    @property
+    def request_id(self) -> str | int: ...
+
+    @property
+    def protocol_version(self) -> str | None: ...
+
+    def send(self) -> None:
+        """Send it once, without blocking. Failures go to the listener and are never raised."""
+
+    def cancel(self, reason: str) -> None:
+        """Ask the worker to stop, and keep listening where the transport allows it."""
+
+    def abandon(self) -> None:
+        """Stop listening and free what the attempt holds. The listener hears nothing more."""
+
+
+class Source(Protocol):
+    """A server, or anything else that runs tools."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def identity(self) -> str:
+        """Tells it from others of its name, across restarts. No secret goes into it."""
+
+    @property
+    def account(self) -> str:
+        """The account that it acts for, or an empty text."""
+
+    def is_ready(self, caller: Caller) -> bool:
+        """Whether an attempt can be sent now, without `connect`."""
+
+    async def connect(self, caller: Caller) -> None:
+        """Start or restart what this caller needs, with backoff, or raise `SourceError`.
+
+        A new connection discovers its tools. That discovery may fail without failing the connect.
+        """
+
+    def snapshot(self, caller: Caller) -> Mapping[str, Tool] | None:
+        """The last whole discovery. The same object is returned until another replaces it."""
+
+    async def discover(self, caller: Caller) -> Mapping[str, Tool]:
+        """Connect if need be and list the tools afresh. A failure leaves the snapshot alone."""
+
+    def prepare(self, request: ToolRequest, listener: Listener) -> Attempt:
+        """Make an attempt ready. It has no effect and holds nothing until it is sent."""
+
+    async def poll_task(self, task_id: str, caller: Caller) -> Reply | float:
+        """A task's final reply, or the seconds to wait before asking again.
+
+        Raises `SourceError` if the task is cancelled or unknown, or the server cannot be asked.
+        """
+
+    def take_restart_notice(self, caller: Caller) -> bool:
+        """True once after the server was restarted, or lost its session, for this caller."""
+
+    async def close(self) -> None:
+        """End every connection and child process. Open attempts are reported lost."""
