@@ -1,0 +1,1 @@
+"""Short-lived credentials for HTTP servers: the header cache, OAuth and the token store."""
