@@ -1,0 +1,66 @@
+"""Options that several commands share, as decorators."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from counterfoil.cli.logs import FORMATS, LEVELS, configure_logging
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def config_option(*, required: bool = True) -> Decorator:
+    """`--config FILE`, repeatable. The command receives `config_files: tuple[Path, ...]`."""
+    return click.option(
+        "--config",
+        "config_files",
+        metavar="FILE",
+        type=click.Path(path_type=Path, readable=False),
+        multiple=True,
+        required=required,
+        help="An MCP client's config, or a policy file. Repeat it to merge several.",
+    )
+
+
+ledger_option = click.option(
+    "--ledger",
+    metavar="PATH|URL",
+    type=click.Path(readable=False),
+    help="A ledger file or postgresql:// URL.  [default: $COUNTERFOIL_LEDGER, else ledger.db"
+    " in your data directory]",
+)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def log_options(default: str = "info") -> Decorator:
+    """`--log-level` and `--log-format`. They set up logging and never reach the command."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @click.option(
+            "--log-level",
+            type=click.Choice(LEVELS, case_sensitive=False),
+            default=default,
+            show_default=True,
+            envvar="COUNTERFOIL_LOG_LEVEL",
+            help="The least serious messages to write to stderr.",
+        )
+        @click.option(
+            "--log-format",
+            type=click.Choice(FORMATS, case_sensitive=False),
+            default="text",
+            show_default=True,
+            envvar="COUNTERFOIL_LOG_FORMAT",
+            help="How to write them.",
+        )
+        @wraps(command)
+        def run(*args: Any, log_level: str, log_format: str, **kwargs: Any) -> Any:
+            configure_logging(log_level, log_format)
+            return command(*args, **kwargs)
+
+        return run
+
+    return decorate

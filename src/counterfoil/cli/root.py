@@ -1,0 +1,51 @@
+"""The `counterfoil` command, which finds the others by name."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from counterfoil.cli.exits import reporting_errors
+from counterfoil.version import __version__
+
+# The summaries are here so that `--help` imports no command.
+_COMMANDS = {
+    "demo": "Watch calls being stopped, lost and repeated. Needs no set-up.",
+    "wrap": "Put counterfoil in front of each server in a client's config.",
+    "check": "Show what a config says, how each tool is treated, and what is wrong.",
+    "serve": "Serve the tools of your MCP servers, recording every call.",
+    "ops": "See and settle recorded operations.",
+    "console": "Open a local web page for what needs a person.",
+    "connectors": "Connect and disconnect servers that need OAuth.",
+    "audit": "Test how a server's tool behaves when a call is stopped or repeated.",
+    "ledger": "Prune, back up, verify and move a ledger.",
+    "completion": "Print the script that completes commands in your shell.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"counterfoil.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with reporting_errors():
+            return super().invoke(ctx)
+
+
+@click.group(
+    cls=_LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def root() -> None:
+    """Run agent tool calls at most once, and know whether they happened."""
