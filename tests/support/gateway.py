@@ -1,4 +1,4 @@
-"""Drives a `counterfoil serve` subprocess with raw JSON-RPC, so a test decides every byte and id."""
+"""Drives a `counterfoil serve` process with raw JSON-RPC, so a test decides every byte and id."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ COUNTERFOIL = [sys.executable, "-c", "from counterfoil.cli import main; main()"]
 DEADLINE_SECONDS = 60
 
 
-def write_config(path, servers, **counterfoil):
+def write_config(path, servers, /, **counterfoil):
     """Write a client's config, with `counterfoil` as the policy. The file appears whole."""
     draft = Path(f"{path}.draft")
     draft.write_text(json.dumps({"mcpServers": servers, "counterfoil": counterfoil}))
