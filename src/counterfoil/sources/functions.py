@@ -1,0 +1,176 @@
+"""Python functions as a source of tools."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from counterfoil import rawjson
+from counterfoil.operations.policy import PolicyFields
+from counterfoil.sources.function_context import ToolContext, UsageError
+from counterfoil.sources.function_run import Ending, FunctionRun, run_in_thread
+from counterfoil.sources.function_tool import KEY_ARGUMENT, FunctionTool
+from counterfoil.sources.interface import Caller, Listener, Reply, SourceError, Tool, ToolRequest
+
+
+class FunctionError(SourceError):
+    """A function did not run or lost its reply. `__cause__` is what it raised."""
+
+
+class FunctionSource:
+    """A fixed set of functions. Each lookup is served as one more tool, which `policies` hides."""
+
+    account = ""
+
+    def __init__(self, name: str, tools: Iterable[FunctionTool[..., Any]]) -> None:
+        self.name = name
+        self.identity = "python functions"
+        self.variables: dict[str, contextvars.Context] = {}
+        """By operation id, the context variables of the caller who may start that operation."""
+        self._functions: dict[str, FunctionTool[..., Any]] = {}
+        for tool in tools:
+            if self._functions.setdefault(tool.name, tool) is not tool:
+                raise UsageError(f"Two tools are named '{tool.name}'. Give one another name=.")
+            if tool.lookup is not None:
+                self._functions[tool.lookup_name] = _lookup_tool(tool, tool.lookup)
+        self._tools = {name: _describe(name, tool) for name, tool in self._functions.items()}
+        self._request_ids = itertools.count(1)
+        self._open: set[_Attempt] = set()
+
+    @property
+    def policies(self) -> dict[str, PolicyFields]:
+        """What the functions' authors declared, as the `tools` of a `ServerPolicy`."""
+        return {name: tool.policy for name, tool in self._functions.items()}
+
+    def is_ready(self, caller: Caller) -> bool:
+        return True
+
+    async def connect(self, caller: Caller) -> None:
+        """There is nothing to connect to."""
+
+    def snapshot(self, caller: Caller) -> Mapping[str, Tool]:
+        return self._tools
+
+    async def discover(self, caller: Caller) -> Mapping[str, Tool]:
+        return self._tools
+
+    def prepare(self, request: ToolRequest, listener: Listener) -> "_Attempt":
+        return _Attempt(self, request, listener)
+
+    async def poll_task(self, task_id: str, caller: Caller) -> Reply | float:
+        raise SourceError("Python functions start no tasks.")
+
+    def take_restart_notice(self, caller: Caller) -> bool:
+        return False
+
+    async def close(self) -> None:
+        for attempt in list(self._open):
+            attempt.close()
+        await asyncio.sleep(0)  # lets the cancelled functions begin their cleanup
+
+
+class _Attempt:
+    protocol_version = None
+
+    def __init__(self, source: FunctionSource, request: ToolRequest, listener: Listener) -> None:
+        self.request_id = next(source._request_ids)
+        self._source = source
+        self._request = request
+        self._listener: Listener | None = listener
+        self._loop = asyncio.get_running_loop()
+        self._run: FunctionRun | None = None
+
+    def send(self) -> None:
+        request = self._request
+        tool = self._source._functions.get(request.name)
+        if tool is None:
+            self._report(Ending("not_run", f"There is no function named '{request.name}'."))
+            return
+        context = ToolContext(
+            operation_id=request.operation_id,
+            key=request.destination_key or request.operation_id,
+            on_progress=self._progress_from_any_thread,
+        )
+        self._run = FunctionRun(tool, _without_key(request, tool), context, self._report)
+        self._source._open.add(self)
+        # The engine sends from the context of whichever caller woke it, which must not leak.
+        variables = self._source.variables.get(request.operation_id, contextvars.Context())
+        self._run.start(variables.copy())
+
+    def cancel(self, reason: str) -> None:
+        if self._run is not None:
+            self._run.cancel(reason)
+
+    def abandon(self) -> None:
+        self._listener = None
+
+    def close(self) -> None:
+        self.cancel("shutdown")
+        self._report(Ending("lost", "counterfoil closed while the function was running."))
+
+    def _report(self, ending: Ending) -> None:
+        self._source._open.discard(self)
+        listener, self._listener = self._listener, None
+        if listener is None:
+            return
+        if ending.kind == "result":
+            listener.replied(Reply("result", ending.as_mcp_result()))
+        elif ending.kind == "failed":
+            listener.replied(Reply("tool_error", ending.as_mcp_result()))
+        elif ending.kind == "cancelled":
+            listener.ended()
+        else:
+            cause = FunctionError(ending.text)
+            cause.__cause__ = ending.error
+            if ending.kind == "not_run":
+                listener.refused(cause, retry=False)
+            else:
+                listener.lost(cause)
+
+    def _progress_from_any_thread(
+        self, done: float, total: float | None, message: str | None
+    ) -> None:
+        params = rawjson.dumps({"progress": done, "total": total, "message": message})
+        with contextlib.suppress(RuntimeError):  # the loop has closed under a thread that runs on
+            self._loop.call_soon_threadsafe(self._notify_progress, params)
+
+    def _notify_progress(self, params: bytes) -> None:
+        channel = self._listener.channel if self._listener is not None else None
+        if channel is not None:
+            channel.notify("notifications/progress", params)
+
+
+def _without_key(request: ToolRequest, tool: FunctionTool[..., Any]) -> bytes | None:
+    if request.arguments is None or tool.policy.get("key_argument") != KEY_ARGUMENT:
+        return request.arguments
+    arguments = rawjson.members(request.arguments)
+    arguments.pop(KEY_ARGUMENT, None)
+    return rawjson.dumps(arguments)
+
+
+def _lookup_tool(
+    tool: FunctionTool[..., Any], lookup: Callable[[str], object]
+) -> FunctionTool[..., Any]:
+    async def look_up(key: str) -> dict[str, object]:
+        if inspect.iscoroutinefunction(lookup):
+            found = lookup(key)
+        else:
+            found = await run_in_thread(lambda: lookup(key), name=f"counterfoil-{tool.lookup_name}")
+        if inspect.isawaitable(found):
+            found = await found
+        if found:
+            return {"found": True, "result": found}
+        return {"found": False, "fenced": tool.fences}
+
+    hidden: FunctionTool[..., Any] = FunctionTool(look_up)
+    hidden.name = tool.lookup_name
+    hidden.policy = {"hide": True}
+    return hidden
+
+
+def _describe(name: str, tool: FunctionTool[..., Any]) -> Tool:
+    definition = {"name": name, "description": tool.description, "inputSchema": tool.input_schema}
+    return Tool(name, rawjson.dumps(definition), read_only_hint=tool.policy.get("effect") == "read")
