@@ -1,0 +1,1 @@
+"""The messages of the protocols that counterfoil speaks."""

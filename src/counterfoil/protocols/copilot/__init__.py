@@ -1,0 +1,1 @@
+"""The subset of the GitHub Copilot SDK protocol that counterfoil serves. `table` lists it."""

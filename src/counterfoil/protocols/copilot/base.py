@@ -1,0 +1,73 @@
+"""What all messages share: their spelling, how they are read, and how a request fails.
+
+A field named `counterfoil` is our addition to a message of upstream's. No value is ever added to
+an enumeration of upstream's, because strict clients drop the whole message.
+"""
+
+import json
+from typing import Any, Final, TypeVar
+
+import msgspec
+
+from counterfoil import rawjson
+from counterfoil.errors import CounterfoilError
+
+PROTOCOL_VERSION: Final = 3
+
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+FAILED = -32000
+UNAUTHORIZED = -32001
+REQUEST_CANCELLED = -32800
+
+T = TypeVar("T")
+
+
+class Message(msgspec.Struct, rename="camel", omit_defaults=True):
+    """Unknown members are ignored, and null is read as absent."""
+
+
+class Confidential(Message):
+    """A message that can hold credentials."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(...)"
+
+
+class Empty(Message):
+    pass
+
+
+class Success(Message):
+    success: bool
+
+
+class SessionParams(Message):
+    session_id: str
+
+
+class RequestError(CounterfoilError):
+    """A request was refused or failed. On a wire it is the JSON-RPC error object."""
+
+    def __init__(self, message: str, code: int = FAILED, data: Any = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.data = data
+
+
+def read(data: bytes, shape: type[T]) -> T:
+    """Decode a message, or raise `ValueError`.
+
+    JavaScript cuts strings in the middle of a character. Such a half becomes U+FFFD, since neither
+    a ledger nor a model provider takes it.
+    """
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        text = json.dumps(rawjson.loads(data), ensure_ascii=False)
+    whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    try:
+        return msgspec.convert(rawjson.loads(whole.encode()), shape)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None

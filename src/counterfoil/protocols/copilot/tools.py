@@ -1,0 +1,66 @@
+"""A host's answers to tool calls and permission requests."""
+
+from typing import Any, Literal
+
+from counterfoil.protocols.copilot.base import Message, SessionParams
+
+
+class ToolResult(Message):
+    text_result_for_llm: str
+    result_type: str | None = None
+    """`success` (the default), `failure`, `rejected`, `denied` or `timeout`."""
+    error: str | None = None
+
+
+class ToolAnswerParams(SessionParams):
+    """The first answer to a request gets `success: true`. Any other becomes evidence only."""
+
+    request_id: str
+    result: str | ToolResult | None = None
+    error: str | None = None
+
+
+class HandlerEndedParams(SessionParams):
+    """A cancelled handler was seen to end, with no result. That says nothing of its effect."""
+
+    request_id: str
+
+
+class PermissionDecision(Message):
+    kind: str
+    """`approve-once`, `approve-for-session`, `reject`, `user-not-available` and others."""
+    feedback: str | None = None
+
+
+class PermissionAnswerParams(SessionParams):
+    request_id: str
+    result: PermissionDecision
+
+
+class ToolPermission(Message, tag="custom-tool", tag_field="kind"):
+    tool_name: str
+    tool_description: str
+    args: Any = None
+    tool_call_id: str | None = None
+
+
+class McpPermission(Message, tag="mcp", tag_field="kind"):
+    server_name: str
+    tool_name: str
+    tool_title: str
+    read_only: bool
+    args: Any = None
+    tool_call_id: str | None = None
+
+
+PermissionKind = Literal[
+    "approved",
+    "cancelled",
+    "denied-interactively-by-user",
+    "denied-no-approval-rule-and-could-not-request-from-user",
+]
+
+
+class PermissionResult(Message):
+    kind: PermissionKind
+    feedback: str | None = None
