@@ -1,0 +1,87 @@
+"""Recognises the secrets in a server's settings, by their names and by well-known shapes."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+MASK = "***"
+SHORTEST_SECRET = 6
+"""A shorter value, such as `1` or `true`, would mask ordinary text wherever it occurs."""
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_WORD = re.compile(
+    r".*(token|secret|password|passwd|passphrase|apikey)|auth|authorization|bearer|cookie"
+    r"|credentials?|jwt|key|pass|pat|pwd|sig|signature"
+)
+_PLACE_WORDS = frozenset({"dir", "endpoint", "file", "host", "id", "path", "uri", "url", "user"})
+_PLAIN_KEYS = frozenset({"org", "partition", "project", "space", "team", "tenant", "workspace"})
+
+_SHAPES = re.compile(
+    r"://[^/\s:@]*:(?P<password>[^/\s]+)@"
+    r"|https?://(?P<user>[^/\s:@]+)@"
+    r"|\b(?:Bearer|Basic) +(?P<credential>[\w.~+/=-]+)"
+    r"|\b(?P<token>(?:gh[opsu]_|github_pat_|glpat-|[sr]k[-_]|xox[a-z]-|eyJ)[\w.-]{16,})"
+)
+_ASSIGNMENT = re.compile(
+    r"""(?<![\w-])(?=(?P<name>[\w-]+)"?(?:=|: *)"""
+    r"""(?:"(?P<double>[^"]*)|'(?P<single>[^']*)|(?P<bare>[^\s&;"']+)))"""
+)
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a variable, option or header of this name holds a secret, not the place of one."""
+    words = [word.lower() for word in _WORD.findall(name)]
+    if not words or words[-1] in _PLACE_WORDS:
+        return words[-2:] == ["key", "id"]
+    if words[-1] == "key" and words[-2:-1] and words[-2] in _PLAIN_KEYS:
+        return False
+    return any(_SECRET_WORD.fullmatch(word) for word in words)
+
+
+def _spans(text: str) -> Iterator[tuple[int, int]]:
+    for match in _SHAPES.finditer(text):
+        yield match.span(match.lastgroup or 0)
+    for match in _ASSIGNMENT.finditer(text):
+        if is_secret_name(match["name"]) and match["bare"] not in ("Bearer", "Basic"):
+            yield match.span(match.lastgroup or 0)
+
+
+def scrub(text: str) -> str:
+    """`text` without the secrets that it shows: in URLs, `name=value` pairs and known tokens."""
+    pieces, position = [], 0
+    for start, end in sorted(_spans(text)):
+        if start >= position:
+            pieces += [text[position:start], MASK]
+        position = max(position, end)
+    return "".join(pieces) + text[position:]
+
+
+def _named(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for before, argument in zip(("", *arguments), arguments, strict=False):
+        is_value = before.startswith("-") and "=" not in before and not argument.startswith("-")
+        yield before if is_value and not before.startswith("--no-") else "", argument
+
+
+def scrub_value(name: str, value: str) -> str:
+    return MASK if is_secret_name(name) else scrub(value)
+
+
+def scrub_arguments(arguments: Sequence[str]) -> list[str]:
+    return [scrub_value(option, argument) for option, argument in _named(arguments)]
+
+
+class Redactor:
+    """Masks one server's secrets in text that it wrote, such as its stderr."""
+
+    def __init__(self, settings: Iterable[tuple[str, str]], arguments: Sequence[str] = ()) -> None:
+        found = set()
+        for name, value in (*settings, *_named(arguments)):
+            found |= {value[start:end] for start, end in _spans(value)}
+            if is_secret_name(name):
+                found.add(value)
+        usable = (secret for secret in found if len(secret) >= SHORTEST_SECRET)
+        self._secrets = sorted(usable, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, MASK)
+        return scrub(text)

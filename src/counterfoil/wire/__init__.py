@@ -1,0 +1,1 @@
+"""JSON-RPC peers and their transports. Nothing here knows about tools."""
