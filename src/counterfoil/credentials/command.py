@@ -98,5 +98,5 @@ def _parse(output: bytes) -> Issued:
         raise CredentialError(f"the header command must print {_SHAPE}") from None
     if not isinstance(printed.get("headers"), dict):
         return Issued(printed)
-    ttl_ms = printed.get("ttlMs")
+    ttl_ms: Any = printed.get("ttlMs")
     return Issued(printed["headers"], ttl_ms / 1000 if type(ttl_ms) in (int, float) else ttl_ms)

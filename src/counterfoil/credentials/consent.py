@@ -61,7 +61,7 @@ class Consent:
         return self._ended.is_set()
 
     async def wait(self) -> None:
-        """Return once tokens are stored, or raise `CredentialError`. Cancelling ends only the wait."""
+        """Return once tokens are stored, or raise `CredentialError`."""
         await self._ended.wait()
         if self._failure is not None:
             raise CredentialError(self._failure)

@@ -49,6 +49,10 @@ def read_secure_url(value: object) -> str:
     return url
 
 
+def is_on_this_machine(url: str) -> bool:
+    return _classify(url)[1]
+
+
 def _read_redirect_uri(value: object) -> str:
     url = read_text(value)
     if _classify(url) != ("http", True) or "{" in url or "?" in url:

@@ -1,0 +1,1 @@
+"""Connectors: OAuth-protected servers from a catalog, connected per account. Experimental."""

@@ -1,0 +1,202 @@
+"""One connector for one account: its login, its open consent, and its server while connected.
+
+The token store is the truth, and the server follows it. Changes take turns under one lock.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from counterfoil.connectors.catalog import Entry
+from counterfoil.credentials.interface import AuthorizationRequiredError
+from counterfoil.credentials.login import Login
+from counterfoil.engine.engine import Engine
+from counterfoil.engine.server import Server
+from counterfoil.protocols.copilot.connectors import (
+    Connector,
+    ConnectorState,
+    RuntimeServer,
+    RuntimeServerStatus,
+)
+from counterfoil.sources.interface import Caller, Source, SourceError
+from counterfoil.sources.mcp.endpoints import HttpEndpoint
+from counterfoil.sources.mcp.source import McpSource
+
+if TYPE_CHECKING:
+    from counterfoil.credentials.consent import Consent
+
+# Calls in flight get this long to finish before a disconnect leaves them unconfirmed.
+DRAIN_S = 5.0
+# A slower server is reported as pending, and goes on connecting at its first use.
+_HANDSHAKE_S = 10.0
+
+_SERVER_STATUS: dict[str, RuntimeServerStatus] = {
+    "connected": "connected",
+    "failed": "failed",
+    "needs_auth": "needs_auth",
+    "closed": "stopped",
+}
+
+
+@dataclass(frozen=True)
+class Host:
+    """Where connected servers go: a session, or the gateway."""
+
+    engine: Engine
+    changed: Callable[[], None]
+    taken: Callable[[], Collection[str]]
+    make_server: Callable[[Source], Server]
+    caller: Caller | None
+    """Whom to shake hands for at once. With None, that waits for the first caller."""
+
+
+@dataclass
+class Continuation:
+    consent: "Consent"
+    completion: asyncio.Task[None]
+    """Waits for the consent, then adds the server, whether or not anybody polls."""
+    id: str = field(default_factory=lambda: secrets.token_urlsafe(16))
+
+
+class Connection:
+    def __init__(self, entry: Entry, login: Login, host: Host) -> None:
+        self.entry = entry
+        self.server: Server | None = None
+        self.continuation: Continuation | None = None
+        self._login = login
+        self._host = host
+        self._source: McpSource | None = None
+        self._has_tokens = False
+        self._closed = False
+        self._lock = asyncio.Lock()
+
+    @property
+    def is_pending(self) -> bool:
+        return self.continuation is not None and not self.continuation.completion.done()
+
+    def describe(self) -> Connector:
+        state: ConnectorState = "connected" if self._has_tokens else "not_connected"
+        if self.is_pending:
+            state = "pending"
+        elif self._needs_consent:
+            state = "error"
+        return Connector(
+            name=self.entry.name,
+            display_name=self.entry.display_name or self.entry.name,
+            description=self.entry.description,
+            status=state,
+            runtime_server_ids=[self._source.name] if self._source else [],
+        )
+
+    def describe_server(self) -> RuntimeServer | None:
+        if self._source is None:
+            return None
+        status = _SERVER_STATUS.get(self._source.status.state, "pending")
+        return RuntimeServer(self._source.name, self.entry.name, status)
+
+    async def look(self) -> None:
+        """Note whether tokens are stored, changing nothing else."""
+        self._has_tokens = await self._login.exists()
+
+    async def reconcile(self, *, restart: bool = False) -> None:
+        async with self._lock:
+            await self._follow_store(restart=restart)
+
+    async def connect(self, *, verify: bool) -> Continuation | None:
+        """None if it is connected, else the consent that is open. `verify` tries a refresh."""
+        async with self._lock:
+            if self.continuation and self.is_pending and self.continuation.consent.ended:
+                return self.continuation
+            if await self._is_authorized(verify):
+                await self._follow_store(restart=verify or self._needs_consent)
+                if not self._needs_consent:
+                    if self.is_pending:
+                        await self._drop_continuation()
+                    return None
+            if not self.is_pending and not self._closed:
+                await self._drop_continuation()
+                consent = await self._login.ask_consent()
+                completion = asyncio.create_task(self._complete(consent))
+                completion.add_done_callback(lambda task: task.cancelled() or task.exception())
+                self.continuation = Continuation(consent, completion)
+            return self.continuation
+
+    async def disconnect(self) -> bool:
+        """Take the tools away, then the tokens. Returns whether those were also revoked."""
+        async with self._lock:
+            await self._drop_continuation()
+            await self._remove_server(DRAIN_S)
+            revoked = await self._login.disconnect()
+            self._has_tokens = False
+            return revoked
+
+    async def close(self, drain_s: float) -> None:
+        """The tokens stay."""
+        self._closed = True
+        async with self._lock:
+            await self._drop_continuation()
+            await self._remove_server(drain_s)
+
+    @property
+    def _needs_consent(self) -> bool:
+        return self._source is not None and self._source.status.state == "needs_auth"
+
+    async def _is_authorized(self, verify: bool) -> bool:
+        if await self._login.state() != "connected":
+            return False
+        if verify:
+            try:
+                await (await self._login.client()).refresh()
+            except AuthorizationRequiredError:
+                return False
+        return True
+
+    async def _complete(self, consent: "Consent") -> None:
+        await consent.wait()
+        await self.reconcile(restart=True)
+
+    async def _drop_continuation(self) -> None:
+        continuation, self.continuation = self.continuation, None
+        if continuation is not None:
+            continuation.completion.cancel()
+            await continuation.consent.close()
+
+    async def _follow_store(self, *, restart: bool) -> None:
+        await self.look()
+        if restart or not self._has_tokens:
+            await self._remove_server(DRAIN_S)
+        if not self._has_tokens or self._closed:
+            return
+        source = self._source or self._add_server()
+        if self._host.caller is not None and source.status.state != "connected":
+            with suppress(SourceError, TimeoutError):  # Its status tells.
+                await asyncio.wait_for(source.connect(self._host.caller), _HANDSHAKE_S)
+
+    def _add_server(self) -> McpSource:
+        name = self.entry.name
+        while name in self._host.taken():  # The user's own server keeps its name.
+            name = f"connector-{name}"
+        self._source = McpSource(
+            name,
+            HttpEndpoint(url=self.entry.url),
+            credentials=self._login.headers(),
+            account=self._login.settings.account,
+        )
+        self.server = self._host.make_server(self._source)
+        self._host.changed()
+        return self._source
+
+    async def _remove_server(self, drain_s: float) -> None:
+        source, server = self._source, self.server
+        if source is None or server is None:
+            return
+        self._source = self.server = None
+        try:
+            self._host.changed()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._host.engine.idle(server), drain_s)
+        finally:
+            await source.close()
