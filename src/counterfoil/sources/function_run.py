@@ -111,7 +111,7 @@ class FunctionRun:
     async def _in_own_thread(self, call: Callable[[], Any]) -> Any:
         self._in_thread = True
         try:
-            return await run_in_thread(call, name=f"counterfoil-{self._tool.name}")
+            return await _run_in_thread(call, name=f"counterfoil-{self._tool.name}")
         finally:
             self._in_thread = False
 
@@ -162,7 +162,16 @@ class FunctionRun:
         self._done(ending)
 
 
-async def run_in_thread(call: Callable[[], Any], *, name: str) -> Any:
+async def call_sync_or_async(function: Callable[[Any], Any], argument: object) -> Any:
+    """Await an async function, and keep a sync one off the event loop."""
+    if inspect.iscoroutinefunction(function):
+        value = function(argument)
+    else:
+        value = await _run_in_thread(lambda: function(argument), name="counterfoil-callback")
+    return await value if inspect.isawaitable(value) else value
+
+
+async def _run_in_thread(call: Callable[[], Any], *, name: str) -> Any:
     """Like `asyncio.to_thread`, but a call that never returns blocks no pool and no exit."""
     loop, variables = asyncio.get_running_loop(), contextvars.copy_context()
     finished: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()

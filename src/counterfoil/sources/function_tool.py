@@ -55,7 +55,7 @@ class FunctionTool(Generic[P, R]):
         self.name = _checked_name(function, options.pop("name", None))
         self.signature = Signature(function, self.name)
         self.description = options.pop("description", self.signature.description)
-        self.failures = options.pop("failures", ())
+        self.failures = _checked_failures(options.pop("failures", ()))
         self.fences = "fence" in options
         if self.fences and "lookup" in options:
             raise UsageError(f"Give '{self.name}' a lookup or a fence: a fence is a lookup too.")
@@ -110,6 +110,13 @@ def _checked_name(function: Callable[..., Any], name: str | None) -> str:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(f"'{name}' is a generator. Return a value, and use context.progress().")
     return name
+
+
+def _checked_failures(failures: Any) -> tuple[type[Exception], ...]:
+    kinds = tuple(failures) if isinstance(failures, tuple | list) else (failures,)
+    if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+        raise UsageError("failures takes exception classes, such as (ValueError,).")
+    return kinds
 
 
 @overload

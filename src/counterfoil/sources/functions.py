@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from counterfoil import rawjson
 from counterfoil.operations.policy import PolicyFields
 from counterfoil.sources.function_context import ToolContext, UsageError
-from counterfoil.sources.function_run import Ending, FunctionRun, run_in_thread
+from counterfoil.sources.function_run import Ending, FunctionRun, call_sync_or_async
 from counterfoil.sources.function_tool import KEY_ARGUMENT, FunctionTool
 from counterfoil.sources.interface import Caller, Listener, Reply, SourceError, Tool, ToolRequest
 
@@ -155,12 +154,7 @@ def _lookup_tool(
     tool: FunctionTool[..., Any], lookup: Callable[[str], object]
 ) -> FunctionTool[..., Any]:
     async def look_up(key: str) -> dict[str, object]:
-        if inspect.iscoroutinefunction(lookup):
-            found = lookup(key)
-        else:
-            found = await run_in_thread(lambda: lookup(key), name=f"counterfoil-{tool.lookup_name}")
-        if inspect.isawaitable(found):
-            found = await found
+        found = await call_sync_or_async(lookup, key)
         if found:
             return {"found": True, "result": found}
         return {"found": False, "fenced": tool.fences}

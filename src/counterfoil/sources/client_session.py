@@ -1,0 +1,235 @@
+"""An `mcp` client session that the caller owns, as a source. It is never recreated or closed.
+
+Calls go through `ClientSession.send_request`, below the client's own resends after a header
+mismatch and for rounds of input. Its transport still follows 307 and 308 redirects and resends
+after an OAuth 401, and it discards a reply that comes after a cancellation.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from mcp import Client, ClientSession, types
+from mcp.client.session import ClientRequestContext
+from mcp.shared.exceptions import (
+    ConnectionClosedError,
+    MCPError,
+    RequestTimeoutError,
+    SessionNotFoundError,
+)
+from pydantic import TypeAdapter
+
+from counterfoil import rawjson
+from counterfoil.operations.policy import ADVERTISED_POLICY
+from counterfoil.sources.function_context import UsageError
+from counterfoil.sources.interface import Caller, Listener, Reply, SourceError, Tool, ToolRequest
+
+# The client makes these up for a 502, a broken stream or a garbled body, so they prove nothing.
+_MAYBE_LOCAL = frozenset({-32000, -32001, -32600, -32601, -32603, -32700})
+
+# A header mismatch, a missing capability, an unsupported version: turned away before the tool.
+_REFUSALS = frozenset({-32020, -32021, -32022})
+
+# Far above any real listing; they end a server's endless cursor and its silence.
+_MAX_PAGES = 1000
+_DISCOVERY_TIMEOUT_S = 30.0
+
+# The result as it came, with unknown fields and without the check against its output schema.
+_RAW_RESULT = TypeAdapter(dict[str, Any])
+_INPUT_REQUEST: TypeAdapter[types.InputRequest] = TypeAdapter(types.InputRequest)
+
+
+class ClientSessionSource:
+    account = ""
+    identity = "client session"
+
+    def __init__(self, name: str, session: Client | ClientSession) -> None:
+        self.name = name
+        self._session = _connected(session)
+        self._tools: Mapping[str, Tool] | None = None
+        self._in_doubt = False
+        self._request_ids = itertools.count(1)
+        self._open: set[_Attempt] = set()
+
+    def is_ready(self, caller: Caller) -> bool:
+        return self._tools is not None and not self._in_doubt
+
+    async def connect(self, caller: Caller) -> None:
+        """Check with a listing that the session still works, so a dead one is sent no call."""
+        if not self.is_ready(caller):
+            await self.discover(caller)
+
+    def snapshot(self, caller: Caller) -> Mapping[str, Tool] | None:
+        return self._tools
+
+    async def discover(self, caller: Caller) -> Mapping[str, Tool]:
+        try:
+            async with asyncio.timeout(_DISCOVERY_TIMEOUT_S):
+                self._tools = await self._list_tools()
+        except Exception as error:
+            raise SourceError(
+                f"The session '{self.name}' did not list its tools ({type(error).__name__}). "
+                "counterfoil never reconnects a session that you own: add a new one under its name."
+            ) from error
+        self._in_doubt = False
+        return self._tools
+
+    def prepare(self, request: ToolRequest, listener: Listener) -> "_Attempt":
+        return _Attempt(self, request, listener)
+
+    async def poll_task(self, task_id: str, caller: Caller) -> Reply | float:
+        raise SourceError("An mcp client session cannot poll tasks.")
+
+    def take_restart_notice(self, caller: Caller) -> bool:
+        return False
+
+    async def close(self) -> None:
+        """End our own requests, and leave the session open."""
+        tasks = [attempt.task for attempt in self._open if attempt.task is not None]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def answer(self, method: str, params: bytes) -> bytes:
+        """Put a tool's question to the callbacks that the owner gave the session."""
+        request = _INPUT_REQUEST.validate_python(
+            {"method": method, "params": rawjson.loads(params)}
+        )
+        context = ClientRequestContext(session=self._session, request_id=method, meta=None)
+        response = await self._session.dispatch_input_request(context, request)
+        if isinstance(response, types.ErrorData):
+            raise SourceError(f"The session '{self.name}' has no answer to {method}.")
+        return response.model_dump_json(by_alias=True, exclude_none=True).encode()
+
+    async def _list_tools(self) -> dict[str, Tool]:
+        tools: dict[str, Tool] = {}
+        params = None
+        for _ in range(_MAX_PAGES):
+            page = await self._session.list_tools(params=params)
+            tools.update((tool.name, _describe(tool)) for tool in page.tools)
+            if not page.next_cursor:
+                return tools
+            params = types.PaginatedRequestParams(cursor=page.next_cursor)
+        raise SourceError(f"The listing has more than {_MAX_PAGES} pages.")
+
+
+class _Attempt:
+    def __init__(
+        self, source: ClientSessionSource, request: ToolRequest, listener: Listener
+    ) -> None:
+        self.request_id = next(source._request_ids)  # the session keeps the wire's id to itself
+        self.protocol_version = source._session.protocol_version
+        self.task: asyncio.Task[dict[str, Any]] | None = None
+        self._source = source
+        self._request = request
+        self._listener: Listener | None = listener
+        self._exposed = False
+
+    def send(self) -> None:
+        self.task = asyncio.create_task(self._call())
+        self._source._open.add(self)
+        self.task.add_done_callback(self._report)
+
+    def cancel(self, reason: str) -> None:
+        if self.task is not None and not self.task.cancelling():
+            self.task.cancel()
+
+    def abandon(self) -> None:
+        self._listener = None
+        self.cancel("abandoned")
+
+    async def _call(self) -> dict[str, Any]:
+        params = {name: rawjson.loads(value) for name, value in self._request.extra.items()}
+        params["name"] = self._request.name
+        params["arguments"] = rawjson.loads(self._request.arguments or b"{}")
+        request = types.CallToolRequest(params=types.CallToolRequestParams.model_validate(params))
+        self._exposed = True
+        return await self._source._session.send_request(
+            request, _RAW_RESULT, progress_callback=self._progress
+        )
+
+    async def _progress(self, progress: float, total: float | None, message: str | None) -> None:
+        channel = self._listener.channel if self._listener is not None else None
+        if channel is not None:
+            params = {"progress": progress, "total": total, "message": message}
+            channel.notify("notifications/progress", rawjson.dumps(params))
+
+    def _report(self, task: asyncio.Task[dict[str, Any]]) -> None:
+        self._source._open.discard(self)
+        error = None if task.cancelled() else task.exception()
+        listener, self._listener = self._listener, None
+        if listener is None:
+            return
+        if not self._exposed:
+            listener.refused(_because("The call never reached the session", error), retry=False)
+        elif task.cancelled():
+            listener.lost(SourceError("The session was told to cancel, and drops any late reply."))
+        elif error is None:
+            listener.replied(_reply(task.result()))
+        else:
+            self._report_error(error, listener)
+
+    def _report_error(self, error: BaseException, listener: Listener) -> None:
+        if isinstance(error, SessionNotFoundError):
+            self._source._in_doubt = True
+            listener.refused(_because("The server no longer has the session", error), retry=False)
+        elif not _is_servers_own(error):
+            self._source._in_doubt = True
+            listener.lost(_because("The session gave no reply", error))
+        elif isinstance(error, MCPError):
+            body = error.error.model_dump_json(by_alias=True, exclude_none=True).encode()
+            reply = Reply("rpc_error", body)
+            if error.code in _REFUSALS:
+                cause = _because("The server turned the call away", error)
+                listener.refused(cause, retry=False, reply=reply)
+            else:
+                listener.replied(reply)
+
+
+def _connected(session: Client | ClientSession) -> ClientSession:
+    advice = "Add it inside its `async with`, after it is initialized."
+    if isinstance(session, Client):
+        try:
+            return session.session
+        except RuntimeError:
+            raise UsageError(f"The mcp client is not connected. {advice}") from None
+    if not isinstance(session, ClientSession):
+        raise UsageError(f"Expected an mcp Client or ClientSession, not {type(session).__name__}.")
+    if session.protocol_version is None:
+        raise UsageError(f"The mcp session is not initialized. {advice}")
+    return session
+
+
+def _is_servers_own(error: BaseException) -> bool:
+    local = isinstance(error, ConnectionClosedError | RequestTimeoutError)
+    return isinstance(error, MCPError) and not local and error.code not in _MAYBE_LOCAL
+
+
+def _because(what: str, error: BaseException | None) -> SourceError:
+    """The error's own text stays out: it can quote a URL or a header."""
+    code = f" {error.code}" if isinstance(error, MCPError) else ""
+    cause = SourceError(f"{what} ({type(error).__name__}{code})." if error else f"{what}.")
+    cause.__cause__ = error
+    return cause
+
+
+def _reply(result: dict[str, Any]) -> Reply:
+    body = rawjson.dumps(result)
+    if result.get("resultType") == "input_required":
+        return Reply("input_required", body)
+    if result.get("resultType") == "task":
+        return Reply("task", body, task_id=str(result.get("taskId")))
+    return Reply("tool_error" if result.get("isError") else "result", body)
+
+
+def _describe(tool: types.Tool) -> Tool:
+    hints = tool.annotations or types.ToolAnnotations()
+    return Tool(
+        tool.name,
+        tool.model_dump_json(by_alias=True, exclude_none=True).encode(),
+        read_only_hint=hints.read_only_hint is True,
+        idempotent_hint=hints.idempotent_hint is True,
+        has_output_schema=tool.output_schema is not None,
+        advertised_policy=(tool.meta or {}).get(ADVERTISED_POLICY),
+    )
