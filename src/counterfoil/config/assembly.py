@@ -1,0 +1,216 @@
+"""Builds a running engine from a config. Every door starts here."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from counterfoil.config.model import Config, ServerConfig
+from counterfoil.config.origins import origin_of
+from counterfoil.config.policies import combine
+from counterfoil.credentials.interface import HeaderProvider
+from counterfoil.credentials.providers import header_provider
+from counterfoil.engine.engine import Engine, Settings
+from counterfoil.engine.server import Server
+from counterfoil.engine.toolbox import Naming, Toolbox
+from counterfoil.ledger.interface import Ledger
+from counterfoil.ledger.opening import open_ledger
+from counterfoil.operations.policy import ServerPolicy
+from counterfoil.sources.interface import Source
+from counterfoil.sources.mcp.endpoints import HttpEndpoint
+from counterfoil.sources.mcp.source import McpSource
+
+if TYPE_CHECKING:
+    from counterfoil.connectors.service import ConnectorService
+
+log = logging.getLogger(__name__)
+
+
+def build_source(
+    server: ServerConfig, config: Config, *, headers: HeaderProvider | None = None
+) -> McpSource:
+    """Nothing is started yet. `headers` replaces the credentials that the config names."""
+    endpoint, credentials = server.endpoint, server.credentials
+    if not isinstance(endpoint, HttpEndpoint):
+        tokens = set(config.options.http.tokens.values())
+        withheld = frozenset(name for name, value in os.environ.items() if value in tokens)
+        return McpSource(server.name, replace(endpoint, withheld=withheld))
+    provider = headers or header_provider(
+        server.name,
+        endpoint.url,
+        static_headers=endpoint.headers,
+        command=credentials.headers_command,
+        ttl_s=credentials.headers_ttl,
+        directory=credentials.directory,
+        oauth=credentials.oauth,
+    )
+    account = credentials.oauth.account if credentials.oauth else ""
+    return McpSource(server.name, endpoint, credentials=provider, account=account)
+
+
+def build_server(
+    server: ServerConfig, config: Config, *, headers: HeaderProvider | None = None
+) -> Server:
+    """A server with a source of its own, which the caller closes."""
+    source = build_source(server, config, headers=headers)
+    return Server(source, server.policy, origin=origin_of(config))
+
+
+class _Running(Struct):
+    """A configured server's source, and every `Server` that has used it, the present one last."""
+
+    config: ServerConfig
+    source: McpSource
+    servers: list[Server]
+
+
+class Assembly:
+    """An engine, its ledger and the configured servers. `assemble` makes and ends one."""
+
+    def __init__(self, config: Config, ledger: Ledger, engine: Engine) -> None:
+        self.config = config
+        self.ledger = ledger
+        self.engine = engine
+        options = config.options
+        naming = Naming(
+            max_length=options.max_tool_name_length,
+            status_tool=options.status_tool,
+            # A server that is mended, or a service that is connected, must not rename the others.
+            always_prefix=len(config.servers) + len(config.broken) > 1 or bool(options.connectors),
+        )
+        self.toolbox = Toolbox(engine, [], naming)
+        self._running: dict[str, _Running] = {}
+        self._added: list[Server] = []
+        self._connectors: ConnectorService | None = None
+        self._retiring: dict[asyncio.Task[None], McpSource] = {}
+
+    @property
+    def servers(self) -> list[Server]:
+        """Those of the config in its order, then those added, then connected services."""
+        connected = self._connectors.servers if self._connectors else ()
+        return [*self._own_servers(), *connected]
+
+    def add(self, server: Server) -> None:
+        """Offer a server that is not in the config. Whoever made its source closes it."""
+        self._added.append(server)
+        self._offer()
+
+    async def reload(self, config: Config) -> None:
+        """Change over at once. A replaced or removed server is closed when its calls have ended.
+
+        An entry that is now broken is taken away too: its edit may have been to hide a tool.
+        """
+        if config.options != self.config.options:
+            log.warning("The policy's top-level keys changed. They take effect at the next start.")
+        self.config = replace(config, options=self.config.options)
+        self._apply()
+
+    async def _start(self) -> None:
+        self._apply()
+        if settings := self.config.options.connectors:
+            from counterfoil.connectors.service import ConnectorService
+
+            self._connectors = ConnectorService(
+                settings,
+                self.engine,
+                on_change=lambda _: self._offer(),
+                taken=lambda: [server.source.name for server in self._own_servers()],
+                make_server=self._connector_server,
+            )
+            await self._connectors.follow()
+
+    async def _close(self) -> None:
+        try:
+            await self.engine.close()
+        finally:
+            sources = [*self._retiring.values(), *(each.source for each in self._running.values())]
+            for task in self._retiring:
+                task.cancel()
+            closing = [source.close() for source in sources]
+            if self._connectors:
+                closing.append(self._connectors.close())
+            await asyncio.gather(*closing)
+
+    def _apply(self) -> None:
+        for name, cause in self.config.broken.items():
+            log.error("Leaving out the server '%s': %s", name, cause)
+        for note in self.config.notes:
+            log.warning("%s", note)
+        before = self._running
+        self._running = {
+            name: self._keep(before, wanted) or self._build(wanted)
+            for name, wanted in self.config.servers.items()
+        }
+        self._offer()
+        for running in before.values():
+            task = asyncio.create_task(self._retire(running))
+            self._retiring[task] = running.source
+            task.add_done_callback(self._retiring.pop)
+
+    def _keep(self, before: dict[str, _Running], wanted: ServerConfig) -> _Running | None:
+        """Take over a source that is reached in the same way, and with it the server's state."""
+        running = before.get(wanted.name)
+        if running is None or replace(running.config, policy=wanted.policy) != wanted:
+            return None
+        if running.config.policy != wanted.policy:
+            running.config = wanted
+            origin = origin_of(self.config)
+            running.servers.append(Server(running.source, wanted.policy, origin=origin))
+        return before.pop(wanted.name)
+
+    def _build(self, wanted: ServerConfig) -> _Running:
+        source = build_source(wanted, self.config)
+        server = Server(source, wanted.policy, origin=origin_of(self.config))
+        return _Running(wanted, source, [server])
+
+    def _connector_server(self, source: Source) -> Server:
+        policy = combine(self.config.layers.get(source.name, ()), ServerPolicy())
+        return Server(source, policy, origin=origin_of(self.config))
+
+    def _own_servers(self) -> list[Server]:
+        return [*(running.servers[-1] for running in self._running.values()), *self._added]
+
+    def _offer(self) -> None:
+        self.toolbox.set_servers(self.servers)
+
+    async def _retire(self, running: _Running) -> None:
+        for server in running.servers:
+            await self.engine.idle(server)
+        await running.source.close()
+
+
+@asynccontextmanager
+async def assemble(
+    config: Config,
+    ledger: str | os.PathLike[str] | None,
+    *,
+    observer: Any = None,
+    create: bool = True,
+) -> AsyncIterator[Assembly]:
+    """Open the ledger and start the engine. Servers start when they are first needed.
+
+    Leaving records what is unfinished, then ends every server. To wait for calls, drain first.
+    """
+    opened = await open_ledger(ledger, create=create)
+    try:
+        engine = await Engine.start(opened, settings=settings_of(config), observer=observer)
+    except BaseException:
+        await opened.close()
+        raise
+    assembly = Assembly(config, opened, engine)
+    try:
+        await assembly._start()
+        yield assembly
+    finally:
+        await assembly._close()
+
+
+def settings_of(config: Config) -> Settings:
+    options = config.options
+    chosen = {"retention": options.retention, "max_in_flight": options.limits.max_in_flight}
+    return Settings(**{name: value for name, value in chosen.items() if value is not None})

@@ -1,0 +1,227 @@
+"""Merges users' files into one `Config`.
+
+A fault in the client's entry breaks that server alone. A fault in the policy refuses the whole
+config, because running without a protection that its writer relies on is worse than not running.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from counterfoil.config import dialects
+from counterfoil.config.dialects import POLICY_KEY, Dialect
+from counterfoil.config.documents import Document, Place, read_document
+from counterfoil.config.entries import command_words, read_entry
+from counterfoil.config.errors import ConfigError
+from counterfoil.config.model import Config, Options, ServerConfig
+from counterfoil.config.options import read_options
+from counterfoil.config.policies import PolicyLayer, combine
+from counterfoil.config.variables import Variables
+from counterfoil.config.wrapping import Wrapping, parse_wrapping, serve_position
+from counterfoil.operations.policy import ServerPolicy
+from counterfoil.operations.policy_reader import suggest
+
+ConfigInput = str | os.PathLike[str] | Mapping[str, Any]
+"""A file's path, or what such a file would hold."""
+
+
+def load(
+    inputs: Iterable[ConfigInput], *, only: str | None = None, directory: Path | None = None
+) -> Config:
+    """Read configs in order. A later entry replaces an earlier one of its name."""
+    loader = _Loader(directory, only)
+    documents = [loader.open(given) for given in inputs]
+    for document in documents:
+        loader.read_entries(document, dialects.dialect_of(document))
+    if only is not None and only not in loader.names:
+        raise ConfigError(f"The config has no server '{only}'; {loader.suggest_name(only)}")
+    for document in (*loader.wrapped_policies(documents), *documents):
+        loader.read_policy(document)
+    loader.refuse_unknown_names()
+    return loader.finish([document.path for document in documents if document.path])
+
+
+def load_wrapped(wrapping: Wrapping, command: Sequence[str]) -> Config:
+    """The config of a wrapped entry that a client has just started."""
+    name = wrapping.server
+    loader = _Loader(None, name)
+    try:
+        loader.servers[name] = wrapping.server_config(command, os.environ, loader.directory)
+    except ConfigError as error:
+        raise ConfigError(f"The wrapped entry '{name}': {error}.") from None
+    wrapped_files = []
+    for document in map(loader.open, wrapping.config_files):
+        loader.read_policy(document)
+        if document.path and (wraps := document.root[POLICY_KEY]["wraps"].value):
+            wrapped_files.append(document.path.parent / wraps)
+    return loader.finish(wrapped_files)
+
+
+def read_servers(
+    entries: Mapping[str, Any], *, directory: Path | None = None, policy: Config | None = None
+) -> Config:
+    """Read entries whose values are final. `policy` lends its options and per-server policy."""
+    loader = _Loader(directory, None)
+    loader.read_entries(Document({"mcpServers": entries}), Dialect.RESOLVED)
+    if policy is not None:
+        loader.options = policy.options
+        loader.layers = {name: list(layers) for name, layers in policy.layers.items()}
+    return loader.finish([])
+
+
+class _Loader:
+    def __init__(self, directory: Path | None, only: str | None) -> None:
+        self.directory = (directory or Path.cwd()).absolute()
+        self.only = only
+        self.names: dict[str, None] = {}
+        self.servers: dict[str, ServerConfig] = {}
+        self.layers: dict[str, list[PolicyLayer]] = {}
+        self.options = Options()
+        self._broken: dict[str, str] = {}
+        self._skipped: dict[str, str] = {}
+        self._named: dict[str, Place] = {}
+        self._notes: list[str] = []
+        self._files: list[Path] = []
+        self._policy_paths: dict[Path, None] = {}
+
+    def open(self, given: ConfigInput) -> Document:
+        if isinstance(given, Mapping):
+            document = Document(given)
+        else:
+            self._files.append(self._locate(given))
+            document = read_document(self._files[-1])
+        _check_top_level(document)
+        return document
+
+    def read_entries(self, document: Document, dialect: Dialect) -> None:
+        variables = Variables(document, dialect, self.directory, self._files)
+        self.names.update(dict.fromkeys(name for name, _ in dialects.all_entries(document)))
+        for name, entry in dialects.entries_for(document, self.directory).items():
+            if self.only not in (None, name):
+                continue
+            earlier = [table.pop(name, None) for table in (self.servers, self._broken)]
+            if any(earlier) or (entry.node and entry.node.repeated):
+                self._notes.append(f"{entry.describe()}: replaces an earlier entry of this name")
+            self._skipped.pop(name, None)
+            try:
+                self._read_entry(name, entry, variables)
+            except ConfigError as error:
+                self._broken[name] = str(error)
+
+    def wrapped_policies(self, documents: Sequence[Document]) -> list[Document]:
+        """The policy files that wrapped entries name, unless they were given too."""
+        given = {document.path for document in documents}
+        return [self.open(path) for path in self._policy_paths if path not in given]
+
+    def read_policy(self, document: Document) -> None:
+        section = document.root[POLICY_KEY]
+        if not section.given or dialects.looks_like_entry(section):
+            return
+        _refuse_repeated_keys(section)
+        variables = Variables(document, Dialect.COMMON, self.directory, self._files)
+        self.options = read_options(section, variables, self.options)
+        for name, place in section["servers"].members():
+            if self.only not in (None, name):
+                continue
+            self._named.setdefault(name, place)
+            self.layers.setdefault(name, []).append(PolicyLayer(place, variables))
+
+    def refuse_unknown_names(self) -> None:
+        # Without entries the servers come from a program, and a catalog brings names of its own.
+        if self.names and self.options.connectors is None:
+            for name, place in self._named.items():
+                if name not in self.names:
+                    raise place.error(f"no server has this name; {self.suggest_name(name)}")
+
+    def suggest_name(self, name: str) -> str:
+        return suggest(name, self.names) if self.names else "it has no servers at all"
+
+    def finish(self, paths: Sequence[Path]) -> Config:
+        for name, layers in self.layers.items():
+            self._apply(name, layers)
+        return Config(
+            servers=self.servers,
+            broken=self._broken,
+            skipped=self._skipped,
+            notes=tuple(self._notes),
+            options=self._name_status_tool(),
+            layers=self.layers,
+            paths=tuple(paths),
+            directory=self.directory,
+            files=tuple(dict.fromkeys(self._files)),
+        )
+
+    def _locate(self, path: str | os.PathLike[str]) -> Path:
+        return self.directory / os.path.expanduser(path)  # noqa: PTH111 - it never raises
+
+    def _read_entry(self, name: str, entry: Place, variables: Variables) -> None:
+        if dialects.is_turned_off(name, entry, self.directory):
+            self._skipped[name] = "it is disabled"
+            return
+        if not name or re.search("[\0\ud800-\udfff]", name):
+            raise entry.error("give the server a name of ordinary characters")
+        words = [place.value for place in command_words(entry)]
+        wrapped = parse_wrapping(words)
+        if serve_position(words[wrapped[1] :] if wrapped else words) is not None:
+            self._skipped[name] = "it starts counterfoil itself"
+            return
+        self.servers[name] = read_entry(name, entry, variables, self._notes)
+        if wrapped:
+            paths = (variables.path(replace(entry, value=file)) for file in wrapped[0].config_files)
+            self._policy_paths.update(dict.fromkeys(paths))
+
+    def _apply(self, name: str, layers: Sequence[PolicyLayer]) -> None:
+        server = self.servers.get(name)
+        policy = combine(layers, server.policy if server else ServerPolicy())
+        if server is None:
+            return
+        try:
+            for layer in layers:
+                server = layer.connect(server)
+            self.servers[name] = replace(server, policy=policy)
+        except ConfigError as error:
+            del self.servers[name]
+            self._broken[name] = str(error)
+
+    def _name_status_tool(self) -> Options:
+        if self.options.status_tool is None:
+            return self.options
+        server = re.sub(r"[^A-Za-z0-9_-]", "_", self.only or "all")
+        name = self.options.status_tool.replace("{server}", server)
+        return replace(self.options, status_tool=name)
+
+
+def _check_top_level(document: Document) -> None:
+    root = document.root
+    if not isinstance(root.value, Mapping):
+        raise root.error('expected an object with "mcpServers" in it')
+    for key, place in root.members():
+        misspelt = key != POLICY_KEY and get_close_matches(key.lower(), [POLICY_KEY], cutoff=0.85)
+        if misspelt and not dialects.looks_like_entry(place):
+            raise place.error(f"unknown key; did you mean '{POLICY_KEY}'?")
+    for name, entry in dialects.all_entries(document):
+        if name == POLICY_KEY and entry["servers"].given:
+            raise entry.error("the policy is among the servers. Move it to the top level")
+    if dialects.has_server_key(document) or root[POLICY_KEY].given:
+        return
+    if dialects.looks_like_entry(root):
+        raise root.error('this is one entry. Put it in {"mcpServers": {"a-name": ...}}')
+    raise root.error(
+        'found no servers and no policy. Expected "mcpServers", "servers", "mcp_servers" or'
+        f' "{POLICY_KEY}" at the top level'
+    )
+
+
+def _refuse_repeated_keys(place: Place) -> None:
+    node = place.node
+    if node is None:
+        return
+    if node.repeated:
+        raise place.error("this key appears twice, and the first would be lost. Merge the two")
+    for key in node.children or ():
+        _refuse_repeated_keys(place[key])

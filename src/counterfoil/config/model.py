@@ -1,0 +1,99 @@
+"""A config once it is read: typed values with every variable filled in.
+
+Whatever may hold a secret stays out of reprs.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+
+from counterfoil.connectors.settings import ConnectorSettings
+from counterfoil.credentials.settings import OAuthSettings
+from counterfoil.operations.policy import ServerPolicy
+from counterfoil.sources.mcp.endpoints import Endpoint
+from counterfoil.wire.messages import MAX_DEPTH, MAX_MESSAGE_BYTES
+
+if TYPE_CHECKING:
+    from counterfoil.config.policies import PolicyLayer
+
+Transport = Literal["auto", "http", "sse"]
+
+
+class _Private(msgspec.Struct, frozen=True, kw_only=True):
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(...)"
+
+
+class Credentials(_Private, frozen=True, kw_only=True):
+    """Where a remote server's short-lived headers come from."""
+
+    headers_command: str | tuple[str, ...] | None = None
+    """A text runs in the shell, a tuple without one."""
+    headers_ttl: float | None = None
+    directory: Path | None = None
+    """Where the command runs."""
+    oauth: OAuthSettings | None = None
+
+
+class ServerConfig(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    endpoint: Endpoint
+    credentials: Credentials = Credentials()
+    policy: ServerPolicy = ServerPolicy()
+
+
+class JwtOptions(msgspec.Struct, frozen=True, kw_only=True):
+    issuer: str
+    audience: str
+    jwks_url: str
+    principal_claim: str = "sub"
+
+
+class HttpOptions(_Private, frozen=True, kw_only=True):
+    """For `serve --http`."""
+
+    allowed_hosts: tuple[str, ...] = ()
+    allowed_origins: tuple[str, ...] = ()
+    tokens: Mapping[str, str] = {}
+    """Bearer tokens, by principal."""
+    jwt: JwtOptions | None = None
+    max_sessions: int = 10_000
+    session_idle: float = 3600.0
+
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True):
+    max_message_bytes: int = MAX_MESSAGE_BYTES
+    max_depth: int = MAX_DEPTH
+    max_in_flight: int = 10_000
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    """The top-level keys of the policy. Times are in seconds."""
+
+    status_tool: str | None = "counterfoil_status"
+    max_tool_name_length: int = 64
+    retention: float | None = None
+    drain: float = 10.0
+    limits: Limits = Limits()
+    http: HttpOptions = HttpOptions()
+    connectors: ConnectorSettings | None = None
+
+
+class Config(msgspec.Struct, frozen=True, kw_only=True):
+    servers: Mapping[str, ServerConfig] = {}
+    broken: Mapping[str, str] = {}
+    """Why each entry that cannot be used cannot."""
+    skipped: Mapping[str, str] = {}
+    """Why each entry that is left out on purpose is."""
+    notes: tuple[str, ...] = ()
+    """What was read, and may not do what its writer meant."""
+    options: Options = Options()
+    layers: "Mapping[str, Sequence[PolicyLayer]]" = {}
+    """The policy by server, for servers that a program supplies later."""
+    paths: tuple[Path, ...] = ()
+    """The files from which the same servers can be loaded again, in `directory`."""
+    directory: Path = msgspec.field(default_factory=Path.cwd)
+    files: tuple[Path, ...] = ()
+    """Every file that was read or looked for. A change to one is a reason to load again."""

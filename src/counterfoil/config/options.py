@@ -1,0 +1,118 @@
+"""Reads the top-level keys of the policy, which apply to the whole gateway."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from counterfoil.config.documents import Place
+from counterfoil.config.model import JwtOptions, Options
+from counterfoil.config.variables import Variables
+from counterfoil.connectors.settings import read_connectors
+from counterfoil.operations.policy_reader import (
+    PolicyError,
+    read_name,
+    read_names,
+    read_object,
+    read_seconds,
+)
+from counterfoil.wire.messages import MAX_DEPTH
+
+FORMAT_VERSION = 1
+
+
+def read_options(section: Place, variables: Variables, earlier: Options) -> Options:
+    """Lay one file's options over those of the files before it."""
+    fields = section.read(lambda value: read_object(value, _READERS))
+    for read_elsewhere in ("version", "servers", "wraps"):
+        fields.pop(read_elsewhere, None)
+    if "connectors" in fields:
+        connectors = variables.expanded(section["connectors"])
+        fields["connectors"] = connectors.read(lambda value: read_connectors(value, variables.base))
+    http = fields.pop("http", {})
+    if "tokens" in http:
+        http["tokens"] = _read_tokens(section["http"]["tokens"], variables)
+    if "jwt" in http:
+        jwt = section["http"]["jwt"].members()
+        http["jwt"] = JwtOptions(**{name: variables.text(place) for name, place in jwt})
+    fields["http"] = msgspec.structs.replace(earlier.http, **http)
+    fields["limits"] = msgspec.structs.replace(earlier.limits, **fields.get("limits", {}))
+    return msgspec.structs.replace(earlier, **fields)
+
+
+def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[object], int]:
+    def read(value: object) -> int:
+        if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= most:
+            raise PolicyError(f"expected a whole number from {least} to {most}, without quotes")
+        return value
+
+    return read
+
+
+def object_of(**readers: Callable[[Any], Any]) -> Callable[[object], dict[str, Any]]:
+    return lambda value: read_object(value, readers)
+
+
+def unread(value: object) -> object:
+    """For a value that is read where its place is known."""
+    return value
+
+
+def _read_version(value: object) -> object:
+    if value != FORMAT_VERSION:
+        raise PolicyError(f"this release reads version {FORMAT_VERSION}. Upgrade counterfoil")
+    return value
+
+
+def _read_status_tool(value: object) -> str | None:
+    if value is False or value is None:
+        return None
+    if not isinstance(value, str) or not re.fullmatch(r"([\w.-]|\{server\})+", value, re.ASCII):
+        raise PolicyError("expected a tool name of letters, digits, '_' and '-', or false for none")
+    return value
+
+
+def _read_jwt(value: object) -> object:
+    names = ("issuer", "audience", "jwks_url", "principal_claim")
+    fields = read_object(value, dict.fromkeys(names, read_name))
+    if missing := [name for name in names[:3] if name not in fields]:
+        raise PolicyError(f"add {' and '.join(missing)}")
+    return fields
+
+
+def _read_tokens(section: Place, variables: Variables) -> dict[str, str]:
+    tokens: dict[str, str] = {}
+    for principal, place in section.members():
+        token = variables.text(place).strip()
+        if not token or not principal:
+            raise place.error("a principal and its token must not be empty")
+        if token in tokens.values():
+            raise place.error("another principal has the same token. Give each its own")
+        tokens[principal] = token
+    return tokens
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "version": _read_version,
+    "wraps": read_name,
+    "servers": unread,
+    "connectors": unread,
+    "status_tool": _read_status_tool,
+    "max_tool_name_length": whole_number(24, 256),
+    "retention": read_seconds,
+    "drain": read_seconds,
+    "limits": object_of(
+        max_message_bytes=whole_number(1024),
+        max_depth=whole_number(16, MAX_DEPTH),
+        max_in_flight=whole_number(1),
+    ),
+    "http": object_of(
+        allowed_hosts=read_names,
+        allowed_origins=read_names,
+        tokens=unread,
+        jwt=_read_jwt,
+        max_sessions=whole_number(1),
+        session_idle=read_seconds,
+    ),
+}

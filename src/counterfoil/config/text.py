@@ -1,0 +1,81 @@
+"""A text file as people save it: in any Unicode encoding, with or without a byte order mark."""
+
+import codecs
+from pathlib import Path
+
+import msgspec
+
+from counterfoil.config.errors import ConfigError
+
+# Claude Code keeps its history in the same file as its servers, which makes it megabytes long.
+MAX_FILE_BYTES = 32 * 1024 * 1024
+
+# UTF-32 comes first, because its little-endian mark begins with that of UTF-16.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+
+
+class TextFile(msgspec.Struct, frozen=True):
+    """A file's text, line ends untouched, with what it takes to write it back the same way."""
+
+    text: str
+    encoding: str
+    mark: bytes
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.encode(self.encoding)
+
+
+def read_text(path: Path) -> TextFile:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except FileNotFoundError:
+        raise ConfigError(f"{path}: no such file. Check the path.") from None
+    except IsADirectoryError:
+        raise ConfigError(f"{path}: this is a directory. Name a file in it.") from None
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read ({error.strerror}).") from None
+    except ValueError:
+        raise ConfigError(f"{str(path)!r} cannot be the name of a file.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError(f"{path}: over the limit of {MAX_FILE_BYTES >> 20} MiB. Check the path.")
+    return decode_text(data, str(path))
+
+
+def decode_text(data: bytes, name: str) -> TextFile:
+    mark, encoding = _detect_encoding(data)
+    body = data[len(mark) :]
+    try:
+        return TextFile(body.decode(encoding), encoding, mark)
+    except UnicodeDecodeError as error:
+        # Guessing a code page could turn a path or a password into another one.
+        before = body[: error.start].decode(encoding, "replace")
+        line, column = position_of(before, len(before))
+        raise ConfigError(
+            f"{name}:{line}:{column}: this is not {encoding.upper()} text. Save the file as UTF-8."
+        ) from None
+
+
+def position_of(text: str, offset: int) -> tuple[int, int]:
+    """The line and column of a character, both counted from 1."""
+    before = text[:offset].replace("\r\n", "\n").replace("\r", "\n")
+    return before.count("\n") + 1, len(before) - before.rfind("\n")
+
+
+def line_end_of(text: str) -> str:
+    return next((end for end in ("\r\n", "\n", "\r") if end in text), "\n")
+
+
+def _detect_encoding(data: bytes) -> tuple[bytes, str]:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return mark, encoding
+    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
+        return b"", "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return b"", "utf-8"

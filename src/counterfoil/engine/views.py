@@ -1,0 +1,125 @@
+"""The public JSON shape of an operation and its evidence, the same through every door.
+
+Scripts rely on it: a field may be added, and is never renamed or removed. Every field is always
+present. The stored records are free to change behind it.
+"""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+
+from counterfoil.ledger.interface import History
+from counterfoil.operations.evidence import MEANINGS, Evidence, Fact, Lane, Outcome
+from counterfoil.operations.operation import Operation
+from counterfoil.operations.policy import Effect
+
+Attention = Literal["unconfirmed", "approval", "contradicted"]
+
+
+class OperationView(msgspec.Struct, frozen=True):
+    id: str
+    server: str
+    tool: str
+    outcome: Outcome
+    attention: Attention | None
+    """Why it needs a person, if it does."""
+    effect: Effect
+    principal: str
+    created_at: str
+    outcome_at: str
+    attempts: int
+    stopped: bool
+    released: bool
+    destination_key: str | None
+    follows: str | None
+    trace_id: str
+
+
+class EvidenceView(msgspec.Struct, frozen=True):
+    sequence: int
+    at: str
+    lane: Lane
+    kind: Fact
+    text: str
+    """The kind in words, for people. It may be reworded."""
+    outcome: Outcome | None
+    detail: str | None
+    by: str | None
+    request_id: str | int | None
+    protocol_version: str | None
+    task_id: str | None
+
+
+class HistoryView(OperationView, frozen=True):
+    """Arguments and reply are the stored JSON, digit for digit, or null if none is stored."""
+
+    arguments: msgspec.Raw | None
+    reply: msgspec.Raw | None
+    evidence: list[EvidenceView]
+
+
+def view_operation(operation: Operation) -> OperationView:
+    return OperationView(
+        id=operation.id,
+        server=operation.server,
+        tool=operation.tool,
+        outcome=operation.outcome,
+        attention=_attention(operation),
+        effect=operation.effect,
+        principal=operation.principal,
+        created_at=timestamp(operation.created_at),
+        outcome_at=timestamp(operation.outcome_at or operation.created_at),
+        attempts=operation.attempts,
+        stopped=operation.stopped,
+        released=operation.released,
+        destination_key=operation.destination_key,
+        follows=operation.follows,
+        trace_id=operation.trace_id,
+    )
+
+
+def view_history(history: History) -> HistoryView:
+    """Write it with `rawjson.dumps`, which copies the payloads as they are."""
+    return HistoryView(
+        **msgspec.structs.asdict(view_operation(history.operation)),
+        arguments=_payload(history.arguments),
+        reply=_payload(history.reply),
+        evidence=[_view_evidence(*entry) for entry in enumerate(history.evidence, start=1)],
+    )
+
+
+def timestamp(seconds: float) -> str:
+    """RFC 3339 in UTC, to the millisecond."""
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _view_evidence(sequence: int, evidence: Evidence) -> EvidenceView:
+    lane, text = MEANINGS[evidence.kind]
+    return EvidenceView(
+        sequence=sequence,
+        at=timestamp(evidence.at),
+        lane=lane,
+        kind=evidence.kind,
+        text=text,
+        outcome=evidence.outcome,
+        detail=evidence.detail,
+        by=evidence.by,
+        request_id=evidence.request_id,
+        protocol_version=evidence.protocol_version,
+        task_id=evidence.task_id,
+    )
+
+
+def _attention(operation: Operation) -> Attention | None:
+    if not operation.needs_attention:
+        return None
+    if operation.contradicted:
+        return "contradicted"
+    return "approval" if operation.awaiting == "approval" else "unconfirmed"
+
+
+def _payload(stored: bytes | None) -> msgspec.Raw | None:
+    # In valid JSON a raw line break can only be space between tokens, and JSON Lines allows none.
+    return msgspec.Raw(stored.translate(None, b"\r\n")) if stored else None
