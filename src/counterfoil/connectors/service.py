@@ -190,7 +190,7 @@ class ConnectorService:
         if self._settings is None:
             raise ConnectorError(
                 "Connectors are off. Turn them on by naming a catalog: "
-                "`counterfoil-runtime --connectors FILE|URL`, or counterfoil.connectors in a config."
+                "`counterfoil-runtime --connectors FILE|URL`, or the config key `connectors`."
             )
         if self._closed:
             raise ConnectorError("This session is closed.")
