@@ -32,7 +32,7 @@ def _client(**options):
 
 
 class ProtectedDesk:
-    """One MCP server, with the tool `create_ticket`. A title that starts `slow` awaits `release`."""
+    """One MCP server, with the tool `create_ticket`. A `slow...` title awaits `release`."""
 
     def __init__(self):
         self._id = uuid.uuid4().hex[:12]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
@@ -11,6 +12,7 @@ import msgspec
 from counterfoil.connectors.errors import ConnectorError
 from counterfoil.connectors.settings import is_url
 from counterfoil.credentials.settings import (
+    DEFAULT_ACCOUNT,
     OAuthSettings,
     is_on_this_machine,
     read_oauth,
@@ -36,6 +38,13 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     display_name: str | None = None
     description: str | None = None
     oauth: OAuthSettings = OAuthSettings()
+
+    def server_name(self, taken: Collection[str]) -> str:
+        """The user's own server keeps its name."""
+        name = self.name
+        while name in taken:
+            name = f"connector-{name}"
+        return name
 
 
 async def load_catalog(place: str) -> dict[str, Entry]:
@@ -99,7 +108,10 @@ def _read_entry(item: object) -> Entry:
     fields = read_object(item, readers)
     if missing := {"name", "url"} - fields.keys():
         raise PolicyError(f"it needs a {min(missing)}")
-    return Entry(**fields)
+    entry = Entry(**fields)
+    if entry.oauth.account != DEFAULT_ACCOUNT:
+        raise PolicyError("the account is not chosen by a catalog; remove it", "oauth", "account")
+    return entry
 
 
 def _read_name(value: object) -> str:

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from counterfoil.connectors.catalog import Entry
-from counterfoil.credentials.interface import AuthorizationRequiredError
 from counterfoil.credentials.login import Login
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.server import Server
@@ -145,14 +144,7 @@ class Connection:
         return self._source is not None and self._source.status.state == "needs_auth"
 
     async def _is_authorized(self, verify: bool) -> bool:
-        if await self._login.state() != "connected":
-            return False
-        if verify:
-            try:
-                await (await self._login.client()).refresh()
-            except AuthorizationRequiredError:
-                return False
-        return True
+        return await self._login.confirm() if verify else await self._login.state() == "connected"
 
     async def _complete(self, consent: "Consent") -> None:
         await consent.wait()
@@ -176,11 +168,8 @@ class Connection:
                 await asyncio.wait_for(source.connect(self._host.caller), _HANDSHAKE_S)
 
     def _add_server(self) -> McpSource:
-        name = self.entry.name
-        while name in self._host.taken():  # The user's own server keeps its name.
-            name = f"connector-{name}"
         self._source = McpSource(
-            name,
+            self.entry.server_name(self._host.taken()),
             HttpEndpoint(url=self.entry.url),
             credentials=self._login.headers(),
             account=self._login.settings.account,

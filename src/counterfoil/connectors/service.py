@@ -8,14 +8,14 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from counterfoil.connectors.catalog import Entry, load_catalog
 from counterfoil.connectors.connection import DRAIN_S, Connection, Continuation, Host
-from counterfoil.connectors.errors import ConnectorError
+from counterfoil.connectors.errors import ConnectorError, failing_as
 from counterfoil.connectors.settings import ConnectorSettings
 from counterfoil.credentials.interface import CredentialError
 from counterfoil.credentials.login import Login
@@ -137,7 +137,7 @@ class ConnectorService:
                     await asyncio.wait([completion])
         if not completion.done():
             return ConnectorResult("pending", continuation_id=continuation_id)
-        with _failing_as(f"Cannot connect {name!r}"):
+        with failing_as(f"Cannot connect {name!r}"):
             if completion.cancelled():
                 raise CredentialError("the authorization was cancelled")
             completion.result()
@@ -145,7 +145,7 @@ class ConnectorService:
 
     async def disconnect(self, account_id: str, name: str) -> DisconnectResult:
         connection = await self._find(account_id, name)
-        with _failing_as(f"Cannot disconnect {name!r}"):
+        with failing_as(f"Cannot disconnect {name!r}"):
             if not await connection.disconnect():
                 log.warning("The tokens for %r were deleted here, but could not be revoked.", name)
         return DisconnectResult(disconnected=True, status=self.status())
@@ -161,7 +161,7 @@ class ConnectorService:
             return self.status()
         await self._load(account_id, again=bool(refresh_catalog))
         forced = force_connector_name and await self._find(account_id, force_connector_name)
-        with _failing_as("Cannot reconcile connectors"):
+        with failing_as("Cannot reconcile connectors"):
             await asyncio.gather(
                 *(each.reconcile(restart=each is forced) for each in self._connections.values())
             )
@@ -241,7 +241,7 @@ class ConnectorService:
         return Connection(entry, login, self._host)
 
     async def _look(self) -> Catalog:
-        with _failing_as("Cannot list connectors"):
+        with failing_as("Cannot list connectors"):
             await asyncio.gather(*(each.look() for each in self._connections.values()))
         return self._describe_catalog()
 
@@ -269,7 +269,7 @@ class ConnectorService:
 
     async def _connect(self, account_id: str, name: str, *, verify: bool) -> ConnectorResult:
         connection = await self._find(account_id, name)
-        with _failing_as(f"Cannot connect {name!r}"):
+        with failing_as(f"Cannot connect {name!r}"):
             continuation = await connection.connect(verify=verify)
         if continuation is None:
             return ConnectorResult("connected", status=await self.reconcile(account_id))
@@ -306,11 +306,3 @@ async def _succeeds(step: Awaitable[object]) -> bool:
 def _check_range(name: str, value: int, least: int, most: int) -> None:
     if not least <= value <= most:
         raise ConnectorError(f"{name} must be between {least} and {most}.")
-
-
-@contextmanager
-def _failing_as(what: str) -> Iterator[None]:
-    try:
-        yield
-    except CredentialError as error:
-        raise ConnectorError(f"{what}: {error}.") from None

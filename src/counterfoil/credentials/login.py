@@ -6,6 +6,8 @@ The OAuth library is slow to import, so it is loaded only once there are tokens 
 import asyncio
 import importlib
 import shlex
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from counterfoil.credentials.cache import HeaderCache, Issued, Reason
@@ -25,8 +27,20 @@ _REREAD_S = 10.0
 _TOKEN_TIMEOUT_S = 90.0
 
 
+def connect_advice(server: str, account: str, config_files: Sequence[Path]) -> str:
+    """Tells a person the command that gives consent."""
+    words = ["counterfoil", "connectors", "connect", server]
+    if account != DEFAULT_ACCOUNT:
+        words += ["--account", account]
+    if not config_files:
+        return f"run `{shlex.join(words)}` with its --config, or with its URL for the name"
+    for path in config_files:
+        words += ["--config", str(path)]
+    return f"run `{shlex.join(words)}`"
+
+
 class Login:
-    """`advice` replaces the command that errors tell a person to run."""
+    """`advice` is what errors tell a person to do when consent is needed."""
 
     def __init__(
         self,
@@ -43,7 +57,7 @@ class Login:
         self.settings = settings
         self.principal = principal
         self.store = store or TokenStore()
-        self.advice = advice or self._connect_command()
+        self.advice = advice or connect_advice(server, settings.account, ())
         self._client: OAuthClient | None = None
 
     def headers(self) -> "LoginHeaders":
@@ -59,6 +73,16 @@ class Login:
     async def state(self) -> LoginState:
         """What the store says. No server is asked, so a revocation shows only after a use."""
         return await (await self.client()).state() if await self.exists() else "not_connected"
+
+    async def confirm(self) -> bool:
+        """Whether the authorization server still honours the consent. It asks by refreshing."""
+        if not await self.exists():
+            return False
+        try:
+            await (await self.client()).refresh()
+        except AuthorizationRequiredError:
+            return False
+        return True
 
     async def ask_consent(self) -> "Consent":
         """Start an authorization. The caller shows its URL to a person, and closes it."""
@@ -81,12 +105,6 @@ class Login:
         if self._client is None:
             self._client = OAuthClient(self.url, self.settings, self.principal, self.store)
         return self._client
-
-    def _connect_command(self) -> str:
-        words = ["counterfoil", "connectors", "connect", self.server]
-        if self.settings.account != DEFAULT_ACCOUNT:
-            words += ["--account", self.settings.account]
-        return f"run `{shlex.join(words)}` with the same --config"
 
 
 class LoginHeaders(HeaderCache):

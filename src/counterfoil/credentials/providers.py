@@ -6,7 +6,7 @@ from pathlib import Path
 from counterfoil.credentials.cache import HeaderCache
 from counterfoil.credentials.command import HeaderCommand
 from counterfoil.credentials.interface import HeaderProvider
-from counterfoil.credentials.login import Login
+from counterfoil.credentials.login import Login, connect_advice
 from counterfoil.credentials.settings import OAuthSettings
 
 
@@ -19,6 +19,7 @@ def header_provider(
     ttl_s: float | None = None,
     directory: str | Path | None = None,
     oauth: OAuthSettings | None = None,
+    config_files: Sequence[Path] = (),
 ) -> HeaderProvider | None:
     """The header command if there is one, else OAuth unless `Authorization` is already set.
 
@@ -26,6 +27,12 @@ def header_provider(
     """
     if command:
         return HeaderCache(server, HeaderCommand(command, server, url, directory), ttl_s=ttl_s)
-    if oauth is None and any(name.lower() == "authorization" for name in static_headers):
+    if not may_use_oauth(static_headers, oauth):
         return None
-    return Login(server, url, oauth or OAuthSettings()).headers()
+    oauth = oauth or OAuthSettings()
+    advice = connect_advice(server, oauth.account, config_files)
+    return Login(server, url, oauth, advice=advice).headers()
+
+
+def may_use_oauth(static_headers: Mapping[str, str], oauth: OAuthSettings | None) -> bool:
+    return oauth is not None or all(name.lower() != "authorization" for name in static_headers)
