@@ -52,6 +52,7 @@ class Peer(asyncio.Protocol):
         self.handler = handler
         self.congested = False
         """The other side is not reading. Drop what can be dropped, or await `drain`."""
+        self.input_ended = asyncio.Event()
         self._framing = framing or Lines()
         self._throttle = throttle
         self._loop = asyncio.get_running_loop()
@@ -63,13 +64,14 @@ class Peer(asyncio.Protocol):
         self._last_id = 0
         self._writable = True
         self._paused = False
-        self._ended = False
         self._drained = asyncio.Event()
         self._output_closed = asyncio.Event()
 
     @property
     def unsent_bytes(self) -> int:
-        return self._writer.get_write_buffer_size() if self._writer and self._writable else 0
+        if self._writer is None or self._output_closed.is_set():
+            return 0
+        return self._writer.get_write_buffer_size()
 
     def send(self, message: bytes) -> bool:
         """Queue an encoded message. False if the output is known to be closed."""
@@ -96,7 +98,8 @@ class Peer(asyncio.Protocol):
         self._last_id = request_id = self._last_id + 1
         reply = self._calls[request_id] = self._loop.create_future()
         reply.add_done_callback(lambda _: self._calls.pop(request_id, None))
-        if self._ended or not self.send(messages.encode_request(request_id, method, params)):
+        message = messages.encode_request(request_id, method, params)
+        if self.input_ended.is_set() or not self.send(message):
             reply.set_exception(PeerClosedError("the connection is closed"))
         return request_id, reply
 
@@ -139,7 +142,13 @@ class Peer(asyncio.Protocol):
             try:
                 await asyncio.wait_for(self._output_closed.wait(), patience_seconds)
             except TimeoutError:
-                self._writer.abort()
+                self.abort()
+
+    def abort(self) -> None:
+        """Close, and drop what the other side has not read."""
+        self.close()
+        if self._writer is not None and self.unsent_bytes:
+            self._writer.abort()
 
     # What follows is called by transports.
 
@@ -204,7 +213,9 @@ class Peer(asyncio.Protocol):
 
     def _pace_reading(self) -> None:
         pause = bool(self._inbox) or (self._throttle and self.congested)
-        if pause == self._paused or self._ended or not self._reader or self._reader.is_closing():
+        if pause == self._paused or self.input_ended.is_set():
+            return
+        if self._reader is None or self._reader.is_closing():
             return
         self._paused = pause
         if pause:
@@ -241,9 +252,9 @@ class Peer(asyncio.Protocol):
     def _end(self, cause: BaseException | None) -> None:
         while self._inbox:
             self._read(self._inbox.popleft())
-        if self._ended:
+        if self.input_ended.is_set():
             return
-        self._ended = True
+        self.input_ended.set()
         for reply in list(self._calls.values()):
             if not reply.done():
                 reply.set_exception(PeerClosedError("the connection ended before the reply came"))

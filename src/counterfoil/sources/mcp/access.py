@@ -1,0 +1,61 @@
+"""The headers that a server's HTTP requests carry: configured ones, then a provider's."""
+
+from collections.abc import Mapping
+
+from counterfoil.credentials.interface import CredentialError, HeaderProvider, Headers
+from counterfoil.sources.interface import SourceError
+from counterfoil.sources.mcp.exchange import UnauthorizedError
+
+_NONE: Headers = {}
+
+
+class Access:
+    def __init__(self, server: str, static: Headers, provider: HeaderProvider | None) -> None:
+        self._server = server
+        self._static = _lowered(static)
+        self._provider = provider
+        self._unused: Headers | None = None
+        """Fetched headers that the provider does not keep. They serve one request."""
+
+    def is_ready(self) -> bool:
+        provider = self._provider
+        return provider is None or self._unused is not None or provider.current() is not None
+
+    async def make_ready(self) -> None:
+        if not self.is_ready():
+            granted = await self.grant()
+            if not self.is_ready():
+                self._unused = granted
+
+    async def grant(self) -> Headers:
+        """The provider's headers for one request."""
+        if self._provider is None:
+            return _NONE
+        granted, self._unused = self._unused, None
+        if granted is None:
+            granted = self._provider.current()
+        try:
+            return await self._provider.fetch() if granted is None else granted
+        except CredentialError as error:
+            raise UnauthorizedError(str(error)) from error
+
+    def rejected(self, granted: Headers, challenge: str | None) -> bool:
+        """Report a refusal. True if other headers may be had."""
+        if self._provider is not None:
+            self._provider.rejected(granted, challenge)
+        return self._provider is not None
+
+    def headers(self, granted: Headers, own: Mapping[str, str]) -> dict[str, str]:
+        """All the headers of a request. The transport's `own` always win."""
+        merged = {**self._static, **_lowered(granted), **_lowered(own)}
+        for name, value in merged.items():
+            if not (name + value.replace("\t", " ")).isprintable():
+                raise SourceError(
+                    f"the header {name!r} of server '{self._server}' holds a line break or "
+                    "another control character. Remove it"
+                )
+        return merged
+
+
+def _lowered(headers: Headers) -> dict[str, str]:
+    return {name.lower(): value.strip() for name, value in headers.items()}

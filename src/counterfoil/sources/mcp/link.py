@@ -1,0 +1,271 @@
+"""One caller's standing with a server: its current connection, and what survives a restart."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from counterfoil.credentials.interface import AuthorizationRequiredError
+from counterfoil.protocols.mcp.headers import Mirrors
+from counterfoil.protocols.mcp.versions import is_modern
+from counterfoil.sources.interface import Caller, Channel, SourceError, Tool
+from counterfoil.sources.mcp.background import Background
+from counterfoil.sources.mcp.connection import Connection
+from counterfoil.sources.mcp.dialer import Dialer
+from counterfoil.sources.mcp.discovery import Listing, list_tools
+from counterfoil.sources.mcp.exchange import UnauthorizedError
+from counterfoil.sources.mcp.interests import Interests
+from counterfoil.sources.mcp.status import Description, Status
+
+BACKOFF_SECONDS = (0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0)
+"""The wait after each start in a row that failed."""
+PATIENCE_SECONDS = 1.0
+"""A caller sits out a wait up to this long. During a longer one it is refused at once."""
+SHORTEST_TTL_SECONDS = 30.0
+"""Most modern servers say 0, which would mean a listing before every call."""
+RELIST_SECONDS = 0.1
+"""The rest between listings for a server that keeps announcing changes."""
+
+TOOLS_CHANGED = "notifications/tools/list_changed"
+
+
+class Link:
+    def __init__(
+        self,
+        caller: Caller,
+        dialer: Dialer,
+        watchers: Callable[[], Sequence[Channel]],
+        report: Callable[[Status], None],
+    ) -> None:
+        self.caller = caller
+        self.watchers = watchers
+        self.connection: Connection | None = None
+        """Set while it takes requests."""
+        self.description: Description | None = None
+        self.interests = Interests(caller, self._relist)
+        self.restarted = False
+        self.used_at = time.monotonic()
+        self._dialer = dialer
+        self._report = report
+        self._background = Background()
+        self._opening: asyncio.Task[SourceError | None] | None = None
+        self._relisting: asyncio.Task[None] | None = None
+        self._listing: Listing | None = None
+        self._listings_begun = self._listing_number = 0
+        self._fresh_until = math.inf
+        self._outdated = self._announced = self._lost_state = self._closed = False
+        self._failures = 0
+        self._failure: SourceError | None = None
+        self._next_try = 0.0
+
+    @property
+    def busy(self) -> bool:
+        return self._opening is not None or (self.connection is not None and self.connection.busy)
+
+    def is_ready(self) -> bool:
+        return self.connection is not None and self.connection.transport.is_ready()
+
+    async def connect(self) -> tuple[Connection, Description]:
+        """The connection, opened if need be. Concurrent callers share one opening."""
+        self.used_at = time.monotonic()
+        if self.connection is None:
+            await self._await_opening()
+        connection = self.connection
+        if connection is None or self.description is None:
+            raise self._failure or self._error("was disconnected")
+        if not connection.transport.is_ready():
+            await self._renew_credentials(connection)
+        return connection, self.description
+
+    def snapshot(self) -> Mapping[str, Tool] | None:
+        if self._fresh_until < time.monotonic():
+            self._fresh_until = math.inf
+            self._relist()
+        return None if self._listing is None else self._listing.tools
+
+    async def discover(self) -> Mapping[str, Tool]:
+        begun = self._listings_begun
+        opened_now = self.connection is None
+        failure = await self._await_opening() if opened_now else None
+        if failure is not None:
+            raise failure
+        if opened_now and self._listing is not None and self._listing_number > begun:
+            return self._listing.tools
+        connection, description = await self.connect()
+        try:
+            return await self._list(connection, description)
+        except SourceError:
+            if not connection.retired:
+                raise
+        return await self._list(*await self.connect())
+
+    async def close(self) -> None:
+        self._closed = True
+        self.interests.close()
+        self._background.cancel()
+        connection, self.connection = self.connection, None
+        if connection is not None:
+            await connection.close()
+        await self._background.wait()
+
+    # What follows is asked by the connection.
+
+    @property
+    def channel(self) -> Channel | None:
+        watchers = self.watchers()
+        return watchers[-1] if watchers else None
+
+    @property
+    def log_level(self) -> str | None:
+        """A legacy caller expects logs without asking. A modern one asks in each request."""
+        version = self.caller.protocol_version
+        by_default = "info" if version is not None and not is_modern(version) else None
+        return self.interests.log_level or by_default
+
+    def lists(self, tool: str) -> bool:
+        return self._listing is None or tool in self._listing.tools
+
+    def mirrors(self, tool: str) -> Mirrors:
+        return self._listing.mirrors.get(tool, {}) if self._listing else {}
+
+    def on_notification(self, method: str, params: bytes) -> None:
+        if method == TOOLS_CHANGED:
+            self._announced = True
+            self._relist()
+        else:
+            self._tell_watchers(method, params)
+
+    def on_retired(self, connection: Connection, cause: SourceError) -> None:
+        if connection is self.connection:
+            self.connection = None
+            self._lost_state = connection.transport.holds_state
+            self._failure = cause
+            self._report(Status("failed", cause))
+            closing = self._background.start(connection.until_quiet())
+            closing.add_done_callback(lambda _: self._dialer.discard(connection))
+
+    def _error(self, what: str) -> SourceError:
+        return SourceError(f"server '{self._dialer.log.name}' {what}")
+
+    def _tell_watchers(self, method: str, params: bytes) -> None:
+        for watcher in tuple(self.watchers()):
+            watcher.notify(method, params)
+
+    async def _await_opening(self) -> SourceError | None:
+        """Raises if no connection was made. Returns the failure of its discovery, if any."""
+        if self._closed:
+            raise self._error("was disconnected")
+        if self._opening is None:
+            self._opening = self._background.start(self._open())
+        opening = self._opening
+        await asyncio.wait([opening])
+        if opening.cancelled():
+            raise self._error("was disconnected")
+        return opening.result()
+
+    async def _renew_credentials(self, connection: Connection) -> None:
+        try:
+            await connection.transport.make_ready()
+        except SourceError as error:
+            self._report(_failed(error))
+            raise
+        self._report(Status("connected"))
+
+    async def _open(self) -> SourceError | None:
+        try:
+            await self._sit_out_backoff()
+            self._report(Status("connecting"))
+            try:
+                failure = await self._establish()
+            except SourceError as error:
+                self._note_failure(error)
+                raise
+        finally:
+            self._opening = None
+        self._failures = 0
+        self.restarted |= self._lost_state
+        self._lost_state = False
+        self._report(Status("connected"))
+        if self._outdated:
+            self._relist()
+        return failure
+
+    async def _sit_out_backoff(self) -> None:
+        wait = self._next_try - time.monotonic()
+        if self._failure is not None and wait > PATIENCE_SECONDS:
+            words = f"{self._failure}. The next try is in {math.ceil(wait)} s"
+            raise SourceError(words, hint=self._failure.hint) from self._failure
+        if wait > 0:
+            await asyncio.sleep(wait)
+
+    def _note_failure(self, error: SourceError) -> None:
+        self._failure = error
+        if not isinstance(error.__cause__, AuthorizationRequiredError):
+            wait = BACKOFF_SECONDS[min(self._failures, len(BACKOFF_SECONDS) - 1)]
+            self._next_try = time.monotonic() + wait
+            self._failures += 1
+        self._report(_failed(error))
+
+    async def _establish(self) -> SourceError | None:
+        connection, description = await self._dialer.open(self.caller, self)
+        failure = None
+        try:
+            with contextlib.suppress(SourceError, TimeoutError):
+                async with asyncio.timeout(self._dialer.endpoint.startup_seconds):
+                    await self.interests.renew(connection, description)
+            try:
+                await self._list(connection, description)
+            except SourceError as error:
+                failure = error
+                self._dialer.log.warn(f"its tools could not be listed: {error}")
+            if connection.retired:
+                raise failure or connection.retired
+        except BaseException:
+            self._dialer.discard(connection)
+            raise
+        self.connection, self.description = connection, description
+        return failure
+
+    async def _list(self, connection: Connection, description: Description) -> Mapping[str, Tool]:
+        self._listings_begun = number = self._listings_begun + 1
+        self._outdated = False
+        seconds = self._dialer.endpoint.startup_seconds
+        advertised = "tools" in description.capabilities
+        try:
+            async with asyncio.timeout(seconds):
+                listing = await list_tools(connection, self.caller, advertised=advertised)
+        except TimeoutError:
+            raise self._error(f"did not list its tools within {seconds:g} s") from None
+        if number > self._listing_number:  # a slow listing must not replace a later one
+            self._adopt(listing, number)
+        return listing.tools
+
+    def _adopt(self, listing: Listing, number: int) -> None:
+        before, self._listing, self._listing_number = self._listing, listing, number
+        ttl = math.inf if listing.fresh_seconds is None else listing.fresh_seconds
+        self._fresh_until = time.monotonic() + max(ttl, SHORTEST_TTL_SECONDS)
+        announced, self._announced = self._announced, False
+        if before is not None and (announced or before.tools != listing.tools):
+            self._tell_watchers(TOOLS_CHANGED, b"{}")
+
+    def _relist(self) -> None:
+        self._outdated = True
+        if self.connection is not None and (self._relisting is None or self._relisting.done()):
+            self._relisting = self._background.start(self._list_while_outdated())
+
+    async def _list_while_outdated(self) -> None:
+        while self._outdated and self.connection and self.description:
+            try:
+                await self._list(self.connection, self.description)
+            except SourceError as error:
+                self._dialer.log.warn(f"its tools could not be listed again: {error}")
+                self._fresh_until = time.monotonic() + SHORTEST_TTL_SECONDS
+            await asyncio.sleep(RELIST_SECONDS)
+
+
+def _failed(error: SourceError) -> Status:
+    cause = error.__cause__
+    needs_person = cause is None or isinstance(cause, AuthorizationRequiredError)
+    needs_auth = isinstance(error, UnauthorizedError) and needs_person
+    return Status("needs_auth" if needs_auth else "failed", error)

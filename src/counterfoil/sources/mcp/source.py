@@ -1,0 +1,176 @@
+"""An MCP server as a `Source`, and the relay for everything else that its callers ask of it."""
+
+import contextlib
+import time
+from collections.abc import Callable, Mapping
+
+from counterfoil import rawjson
+from counterfoil.credentials.interface import HeaderProvider
+from counterfoil.protocols.mcp import names
+from counterfoil.protocols.mcp.versions import is_modern
+from counterfoil.rawjson import Raw
+from counterfoil.sources.interface import (
+    Attempt,
+    Caller,
+    Channel,
+    Listener,
+    Reply,
+    SourceError,
+    Tool,
+    ToolRequest,
+)
+from counterfoil.sources.mcp import tasks
+from counterfoil.sources.mcp.dialer import Dialer
+from counterfoil.sources.mcp.endpoints import Endpoint
+from counterfoil.sources.mcp.exchange import Exchange, Waiter
+from counterfoil.sources.mcp.pool import Pool
+from counterfoil.sources.mcp.status import Description, Status
+from counterfoil.wire.messages import encode_notification
+
+REPEATABLE = frozenset(
+    {
+        "prompts/list",
+        "prompts/get",
+        "resources/list",
+        "resources/templates/list",
+        "resources/read",
+        "tasks/get",
+        "tasks/list",
+        "tools/list",
+    }
+)
+"""Requests that change nothing, so one that was lost is sent a second time."""
+
+_WITH_TASKS = rawjson.dumps({"extensions": {names.TASKS_EXTENSION: {}}})
+
+
+class McpSource:
+    """Nothing is started or connected until it is needed."""
+
+    def __init__(
+        self,
+        name: str,
+        endpoint: Endpoint,
+        *,
+        credentials: HeaderProvider | None = None,
+        account: str = "",
+    ) -> None:
+        self.name = name
+        self.endpoint = endpoint
+        self.identity = endpoint.identity
+        self.account = account
+        self.status = Status("idle")
+        self.on_status: Callable[[Status], None] | None = None
+        self._dialer = Dialer(name, endpoint, credentials)
+        self._pool = Pool(self._dialer, self._report)
+
+    def __repr__(self) -> str:
+        return f"McpSource({self.name!r}, {self.endpoint!r})"
+
+    def start_early(self) -> None:
+        """Start a stdio server now, for the first caller. A failure is left for it to meet."""
+        if self.status.state == "idle" and not self._pool.links:
+            with contextlib.suppress(SourceError):
+                self._dialer.start_early()
+
+    def is_ready(self, caller: Caller) -> bool:
+        link = self._pool.find(caller)
+        return link is not None and link.is_ready()
+
+    async def connect(self, caller: Caller) -> None:
+        await self.describe(caller)
+
+    def snapshot(self, caller: Caller) -> Mapping[str, Tool] | None:
+        link = self._pool.find(caller)
+        return None if link is None else link.snapshot()
+
+    async def discover(self, caller: Caller) -> Mapping[str, Tool]:
+        return await self._pool.get(caller).discover()
+
+    def prepare(self, request: ToolRequest, listener: Listener) -> Attempt:
+        params: dict[str, object] = {**request.extra, "name": request.name}
+        if request.arguments is not None:
+            params["arguments"] = Raw(request.arguments)
+        connection = None
+        if link := self._pool.find(request.caller):
+            connection, link.used_at = link.connection, time.monotonic()
+        request_id = next(self._dialer.ids)
+        return Exchange(connection, request_id, "tools/call", params, request.caller, listener)
+
+    async def poll_task(self, task_id: str, caller: Caller) -> Reply | float:
+        connection, _ = await self._pool.get(caller).connect()
+        return await tasks.poll(connection, task_id, Caller(capabilities=_WITH_TASKS))
+
+    def take_restart_notice(self, caller: Caller) -> bool:
+        link = self._pool.find(caller)
+        if link is None or not link.restarted:
+            return False
+        link.restarted = False
+        return True
+
+    async def close(self) -> None:
+        self._report(Status("closed"))
+        await self._pool.close()
+        await self._dialer.close()
+
+    async def describe(self, caller: Caller) -> Description:
+        """What the server says of itself to this caller. Connects if need be."""
+        return (await self._pool.get(caller).connect())[1]
+
+    async def request(
+        self, method: str, params: bytes | None, caller: Caller, channel: Channel | None = None
+    ) -> Reply:
+        """Relay any request but a tool call. Cancelling this cancels it upstream."""
+        if method == "tools/call":
+            raise SourceError("a tool is called only through the engine, which records it")
+        try:
+            members = rawjson.members(params) if params and params != b"null" else {}
+        except ValueError:
+            raise SourceError(f"the params of {method} are not a JSON object") from None
+        link, waiter = self._pool.get(caller), Waiter(channel)
+        connection, _ = await link.connect()
+        try:
+            return await connection.ask(method, members, caller, waiter)
+        except SourceError:
+            repeatable = method in REPEATABLE and "requestState" not in members
+            if not (waiter.may_retry or repeatable):
+                raise
+        connection, _ = await link.connect()
+        return await connection.ask(method, members, caller, Waiter(channel))
+
+    def notify(self, method: str, params: bytes | None, caller: Caller) -> None:
+        """Pass on a caller's notification, if it is connected to a server that takes them."""
+        link = self._pool.find(caller)
+        if link and link.connection and not is_modern(link.connection.version):
+            link.connection.transport.post(encode_notification(method, params))
+
+    def watch(self, caller: Caller, channel: Channel) -> Callable[[], None]:
+        """Send `channel` what belongs to no call, until the returned function is called."""
+        return self._pool.watch(caller, channel)
+
+    async def subscribe(self, uri: str, caller: Caller) -> None:
+        """Have the caller's watchers told when a resource changes. May raise `RpcError`."""
+        link = self._pool.get(caller)
+        await link.interests.subscribe(uri, *await link.connect())
+
+    async def unsubscribe(self, uri: str, caller: Caller) -> None:
+        """Undo one `subscribe`. May raise `RpcError`."""
+        link = self._pool.get(caller)
+        await link.interests.unsubscribe(uri, *await link.connect())
+
+    async def set_log_level(self, level: str, caller: Caller) -> None:
+        """Set the level for all of a legacy caller's requests. May raise `RpcError`."""
+        link = self._pool.get(caller)
+        await link.interests.set_log_level(level, *await link.connect())
+
+    async def release(self, caller: Caller) -> None:
+        """The caller's session has ended. Its connection closes once no call is running on it."""
+        self._pool.release(caller)
+
+    def _report(self, status: Status) -> None:
+        if status.state != "closed" and any(link.is_ready() for link in self._pool.links):
+            status = Status("connected")
+        if status != self.status and self.status.state != "closed":
+            self.status = status
+            if self.on_status is not None:
+                self.on_status(status)

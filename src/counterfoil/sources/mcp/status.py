@@ -1,0 +1,27 @@
+"""What is known about a server: what it says of itself, and how our connection to it stands."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from counterfoil.sources.interface import SourceError
+
+State = Literal["idle", "connecting", "connected", "failed", "needs_auth", "closed"]
+
+
+class Status(msgspec.Struct, frozen=True):
+    state: State
+    cause: SourceError | None = None
+
+
+class Description(msgspec.Struct, frozen=True):
+    """A server's answer to `initialize` or `server/discover`."""
+
+    version: str
+    capabilities: dict[str, Any]
+    instructions: str | None
+    info: dict[str, Any]
+
+    def offers(self, capability: str, feature: str) -> bool:
+        features = self.capabilities.get(capability)
+        return isinstance(features, dict) and features.get(feature) is True
