@@ -44,10 +44,9 @@ class _Services:
     def __init__(self, files: Sequence[Path], catalog: str | None, account: str | None) -> None:
         self._config = load(files)
         self._account = account
-        named = self._config.options.connectors or ConnectorSettings.from_environment()
-        self._settings = (
-            replace(named or ConnectorSettings(""), catalog=catalog) if catalog else named
-        )
+        self._settings = self._config.options.connectors or ConnectorSettings.from_environment()
+        if catalog:
+            self._settings = replace(self._settings or ConnectorSettings(catalog), catalog=catalog)
 
     def configured(self) -> Iterator[_Service]:
         for name, server in self._config.servers.items():
