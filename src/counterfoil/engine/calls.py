@@ -36,7 +36,7 @@ class Call(msgspec.Struct):
     channel: Channel | None = None
     trace_id: str | None = None
     operation_id: str | None = None
-    """The id to use if the call starts an operation, from `ids.new_operation_id`.
+    """The id to use if the call starts an operation, from `Engine.new_operation_id`.
 
     A door that stores it first can find the operation after a crash.
     """
@@ -52,6 +52,7 @@ class Verdict(StrEnum):
     SETTLED = "settled"
     """The operation is `executed` or `failed`, and there is no reply to give."""
     NOT_EXECUTED = "not_executed"
+    """Also a call that waits for approval: its operation is then `awaiting` it."""
     UNCONFIRMED = "unconfirmed"
     HELD = "held"
     """The call repeats an unconfirmed operation and was not sent."""
@@ -67,7 +68,7 @@ class Answer(msgspec.Struct):
 
     verdict: Verdict
     operation: Operation | None
-    """None only for `REFUSED`."""
+    """None for `REFUSED`, and for the status tool's own reply."""
     reply: Reply | None = None
     """The tool's reply, a lookup's result (kind `lookup`), or a server's refusal."""
     text: str = ""
@@ -77,3 +78,4 @@ class Answer(msgspec.Struct):
     cause: BaseException | None = None
     recorded: bool = True
     """False if the ledger could not store the reply."""
+    has_output_schema: bool = False

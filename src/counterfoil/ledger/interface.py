@@ -30,12 +30,14 @@ class Change(msgspec.Struct, gc=False):
     outcome_at: float
     owner: str | None
     attention: bool
+    interrupted: bool
+    """Its caller stopped waiting, or an attempt was lost."""
     guard: str | None
     """The fingerprint, while the operation is `guarding`."""
     guard_slot: str | None
     """Empty for an exclusive guard, else the id. `(guard, guard_slot)` is unique."""
     key: str | None
-    """The digest of the explicit key, until the operation is superseded. Unique."""
+    """The digest of the explicit key, until it is passed on. Unique."""
     state: bytes
     """The `Operation` as JSON."""
     evidence: bytes
@@ -68,6 +70,7 @@ class Query(msgspec.Struct, frozen=True, kw_only=True):
 
     outcome: Outcome | None = None
     needs_attention: bool = False
+    interrupted: bool = False
     server: str | None = None
     tool: str | None = None
     principal: str | None = None
@@ -129,7 +132,10 @@ class Ledger(Protocol):
         """Drop the payloads of up to `limit` resolved operations, and say how many."""
 
     async def prune(self, settled_before: float, limit: int) -> int:
-        """Delete up to `limit` resolved operations: those neither pending nor needing attention."""
+        """Delete up to `limit` resolved operations: those neither pending nor needing attention.
+
+        One that still guards its fingerprint is kept a day longer, for the caller who calls again.
+        """
 
     async def close(self) -> None:
         """End this owner's life and release the store."""

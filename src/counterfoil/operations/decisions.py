@@ -9,7 +9,7 @@ from counterfoil.operations.policy import Effect, Policy
 # After a day, an identical call is more likely a new wish than a retry.
 REPLAY_WITHIN_S = 24 * 3600.0
 
-# The first attempt and two resends. Each round of input starts the count again.
+# The first attempt and two resends.
 MAX_ATTEMPTS = 3
 
 
@@ -45,7 +45,7 @@ def judge_keyed_repeat(earlier: Operation, *, looked_up: bool) -> Step:
         return Step.REPLAY if earlier.answered else Step.TELL
     if earlier.outcome is Outcome.UNCONFIRMED and not looked_up:
         return Step.LOOK_UP
-    return Step.RUN if earlier.released else Step.HOLD
+    return Step.HOLD
 
 
 def judge_repeat(earlier: Operation, policy: Policy, now: float, *, looked_up: bool) -> Step:
@@ -54,7 +54,7 @@ def judge_repeat(earlier: Operation, policy: Policy, now: float, *, looked_up: b
         return Step.JOIN
     if earlier.outcome is Outcome.UNCONFIRMED and not looked_up:
         return Step.LOOK_UP
-    if earlier.released or not earlier.guarding:
+    if earlier.released or earlier.awaiting == "approval" or not earlier.guarding:
         return Step.RUN
     age = now - earlier.outcome_at
     if earlier.answered and not earlier.contradicted:
@@ -88,6 +88,27 @@ def may_dispatch(operation: Operation) -> bool:
     )
 
 
+def may_send(operation: Operation, attempt: int) -> bool:
+    """The last check, once the intent of that attempt is durable and all else recorded is known."""
+    return (
+        operation.outcome is Outcome.PENDING
+        and operation.in_flight
+        and operation.attempts == attempt
+        and not (operation.stopped or operation.superseded)
+    )
+
+
+def is_approved(earlier: Operation, content: str, now: float) -> bool:
+    """A person approved exactly this call within the last day, and it has not been run since."""
+    return (
+        earlier.outcome is Outcome.NOT_EXECUTED
+        and earlier.released
+        and not earlier.superseded
+        and (earlier.content or earlier.fingerprint) == content
+        and now - earlier.awaiting_since < REPLAY_WITHIN_S
+    )
+
+
 def may_resend(operation: Operation, effect: Effect, policy: Policy, now: float) -> bool:
     """An attempt was lost. `effect` is the tool's class as judged after the reconnect."""
     if operation.outcome is not Outcome.UNCONFIRMED or operation.in_flight:
@@ -115,6 +136,8 @@ def may_continue(operation: Operation, round_number: int) -> bool:
 def may_look_up(operation: Operation, policy: Policy) -> bool:
     """A lookup that fences is a write, so it waits until no attempt is wanted any more."""
     if policy.lookup is None or operation.destination_key is None or not operation.exposed:
+        return False
+    if operation.key_passed_on:  # What a lookup finds may be the work of the next operation.
         return False
     return policy.lookup.final is None or operation.outcome is not Outcome.PENDING
 

@@ -65,7 +65,7 @@ MEANINGS: dict[Fact, tuple[Lane, str]] = {
     Fact.TOLD: ("caller", "was told the outcome"),
     Fact.HELD: ("caller", "asked again and was held"),
     Fact.MISSED: ("caller", "did not receive the answer"),
-    Fact.APPROVAL_ASKED: ("caller", "waited for a person's approval"),
+    Fact.APPROVAL_ASKED: ("caller", "was not sent, for want of a person's approval"),
     Fact.APPROVED: ("caller", "a person approved the call"),
     Fact.RELEASED: ("caller", "a person allowed a repeat to run"),
     Fact.SUPERSEDED: ("caller", "asked again, which started a new operation"),
@@ -110,7 +110,18 @@ class Evidence(msgspec.Struct, omit_defaults=True, gc=False):
     """The person who approved, released or resolved."""
     trace_id: str | None = None
     task_id: str | None = None
+    ends_wait: bool = False
+    """The caller who was told had been counted as waiting."""
     with_reply: bool = False
     """A caller was given the tool's own reply."""
     rpc_error: bool = False
     """The reply is a JSON-RPC error object, not a tool result."""
+
+
+# Room for a cause or a person's reason. Longer text belongs in the log.
+MAX_DETAIL_CHARACTERS = 2000
+
+
+def storable(text: str) -> str:
+    """Cut outside text to size, and escape what is not valid Unicode."""
+    return text[:MAX_DETAIL_CHARACTERS].encode("utf-8", "backslashreplace").decode()

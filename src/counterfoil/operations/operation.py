@@ -31,7 +31,7 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
     """Digest of all the arguments, where `identity` makes the fingerprint cover fewer."""
     key_digest: str | None = None
     """Digest of the caller's explicit key."""
-    destination_key: str | None = None
+    destination_key: str | int | None = None
     """The value at the tool's `key_argument`."""
     follows: str | None = None
     """The earlier operation that this one repeats."""
@@ -72,7 +72,10 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
     looked_up_at: float = 0.0
     fenced: bool = False
     released: bool = False
+    """A person lets the next repeat run: a hold is lifted, or the call is approved."""
     superseded: bool = False
+    key_passed_on: bool = False
+    """The explicit key now names the operation that follows this one."""
     contradicted: int = 0
     """The evidence that contradicts the settled outcome, or 0."""
 
@@ -104,8 +107,10 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
         """The next call with this fingerprint must be judged against this operation."""
         if self.superseded or not self.fingerprint:
             return False
+        if self.outcome is Outcome.NOT_EXECUTED:
+            return self.contradicted > 0 or self.awaiting == "approval" or self.released
         if self.contradicted or not self.answered:
-            return self.outcome is not Outcome.NOT_EXECUTED or self.contradicted > 0
+            return True
         if not self.handed_over or self.has_repeat_window:
             return True
         return self.outcome is Outcome.FAILED and self.has_lookup

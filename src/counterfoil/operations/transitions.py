@@ -26,6 +26,9 @@ def apply(operation: Operation, evidence: Evidence) -> None:
     """Fold one more entry of evidence into the operation, in place."""
     operation.sequence += 1
     _EFFECTS[evidence.kind](operation, evidence)
+    # Once it has stood aside, a newer operation may hold the exclusive place.
+    if operation.exclusive and operation.outcome is not PENDING and not operation.guarding:
+        operation.exclusive = False
 
 
 def _set_outcome(operation: Operation, outcome: Outcome, evidence: Evidence) -> None:
@@ -49,6 +52,7 @@ def _claim(operation: Operation, outcome: Outcome, evidence: Evidence) -> None:
         _set_outcome(operation, outcome, evidence)
     elif operation.outcome is not outcome:
         operation.contradicted = operation.sequence
+        operation.released = operation.told = False
 
 
 def _keep_reply(operation: Operation, kind: ReplyKind) -> None:
@@ -86,7 +90,8 @@ def _halted(operation: Operation, evidence: Evidence) -> None:
 
 
 def _told(operation: Operation, evidence: Evidence) -> None:
-    _leave(operation)
+    if evidence.ends_wait:
+        _leave(operation)
     # What the caller heard may be older than what another process has recorded since.
     if evidence.outcome is operation.outcome:
         operation.told = True
@@ -102,19 +107,21 @@ def _held(operation: Operation, evidence: Evidence) -> None:
 def _missed(operation: Operation, evidence: Evidence) -> None:
     operation.told = operation.handed_over = False
     operation.holds = max(0, operation.holds - 1)
-    # A newer operation may have taken the exclusive place in the meantime.
-    operation.exclusive = operation.exclusive and not operation.settled
-    operation.stopped = operation.stopped or not operation.waiting
+    if operation.settled:
+        operation.stopped = True
 
 
 def _approval_asked(operation: Operation, evidence: Evidence) -> None:
-    operation.awaiting = "approval"
-    operation.awaiting_since = evidence.at
+    if not operation.exposed:
+        _move(operation, NOT_EXECUTED, evidence)
+        operation.awaiting = "approval"
+        operation.awaiting_since = evidence.at
 
 
 def _approved(operation: Operation, evidence: Evidence) -> None:
     if operation.awaiting == "approval":
         operation.awaiting = None
+        operation.released = True
 
 
 def _released(operation: Operation, evidence: Evidence) -> None:
@@ -122,7 +129,12 @@ def _released(operation: Operation, evidence: Evidence) -> None:
 
 
 def _superseded(operation: Operation, evidence: Evidence) -> None:
+    """With an outcome, it was a call with the same explicit key that took over."""
     operation.superseded = True
+    operation.exclusive = False
+    operation.key_passed_on = operation.key_passed_on or evidence.outcome is not None
+    if operation.awaiting == "approval":
+        operation.awaiting = None
 
 
 def _dispatched(operation: Operation, evidence: Evidence) -> None:

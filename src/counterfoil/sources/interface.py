@@ -6,8 +6,18 @@ from typing import Any, Literal, Protocol
 import msgspec
 
 from counterfoil.errors import CounterfoilError
+from counterfoil.operations.evidence import Evidence, Fact, storable
 from counterfoil.operations.operation import ReplyKind
 from counterfoil.rawjson import Raw
+
+_FACTS: dict[ReplyKind, Fact] = {
+    "result": Fact.REPLIED,
+    "tool_error": Fact.ERRORED,
+    "rpc_error": Fact.ERRORED,
+    "input_required": Fact.INPUT_REQUIRED,
+    "task": Fact.TASK_STARTED,
+    "lookup": Fact.FOUND,
+}
 
 
 class SourceError(CounterfoilError):
@@ -69,10 +79,10 @@ class ToolRequest(msgspec.Struct, gc=False):
     arguments: bytes | None
     """A JSON object, or None if the caller sent none."""
     extra: Mapping[str, Raw]
-    """Every other member of the MCP `params`: `_meta`, `task`, `inputResponses` and unknown ones."""
+    """The rest of the MCP `params`: `_meta`, `task`, `inputResponses` and unknown members."""
     caller: Caller
     operation_id: str
-    destination_key: str | None = None
+    destination_key: str | int | None = None
 
 
 class Reply(msgspec.Struct, gc=False):
@@ -82,6 +92,14 @@ class Reply(msgspec.Struct, gc=False):
     body: bytes
     """As JSON: the error object for `rpc_error`, and otherwise the MCP result."""
     task_id: str | None = None
+
+    @property
+    def is_error(self) -> bool:
+        return self.kind == "tool_error" or self.kind == "rpc_error"
+
+    def as_evidence(self, now: float) -> Evidence:
+        task_id = self.task_id and storable(self.task_id)
+        return Evidence(_FACTS[self.kind], now, task_id=task_id, rpc_error=self.kind == "rpc_error")
 
 
 class Listener(Protocol):

@@ -1,0 +1,188 @@
+"""What a caller is told, in words for a model: the outcome first, then the id and the next step."""
+
+import math
+import re
+
+from counterfoil import rawjson
+from counterfoil.engine.calls import Answer, Verdict
+from counterfoil.operations.evidence import Outcome
+from counterfoil.operations.operation import Operation
+from counterfoil.operations.policy import Policy
+from counterfoil.sources.interface import Reply, SourceError
+
+RESTARTED = (
+    "Note: the server '{server}' was restarted before this call,"
+    " so any state that it held from earlier calls is gone."
+)
+UNRECORDED = (
+    "Note: the tool ran and this is its reply, but the reply is unrecorded because the ledger"
+    " failed. Do not repeat the call. Operation {id}."
+)
+
+# Enough of a lookup's result or a late error to act on, without flooding the model's context.
+_MAX_QUOTED_CHARACTERS = 4000
+# One agent framework sends the call again when it reads these words in an error.
+_RESEND_TRIGGER = re.compile("session terminated", re.IGNORECASE)
+
+
+def refused(why: object, cause: BaseException | None = None) -> Answer:
+    text = f"Not executed: nothing was sent. {_sentence(why)}"
+    return Answer(Verdict.REFUSED, None, text=text, cause=cause)
+
+
+def invalid(message: str) -> Answer:
+    """A request that MCP answers with "invalid params" rather than with a tool result."""
+    error = Reply("rpc_error", rawjson.dumps({"code": -32602, "message": message}))
+    return Answer(Verdict.REFUSED, None, error, f"Not executed: {message}")
+
+
+def key_conflict(earlier: Operation) -> Answer:
+    text = (
+        f"Not executed: this key was already used for a different call, operation {earlier.id}."
+        " Send that call's tool and arguments to get its answer, or use a new key for a new call."
+    )
+    return Answer(Verdict.KEY_CONFLICT, earlier, text=text)
+
+
+def replayed(
+    operation: Operation, reply: Reply, policy: Policy, now: float, *, keyed: bool
+) -> Answer:
+    age_s = max(0.0, now - operation.outcome_at)
+    if keyed:
+        anew = "use a new key"
+    elif policy.repeat_window is not None and age_s < policy.repeat_window:
+        anew = f"use a new key, or {_after(policy.repeat_window - age_s, operation)}"
+    else:
+        anew = "make the same call once more"
+    lead = "Already executed" if reply.kind == "result" else "Already failed"
+    text = (
+        f"{lead}: the tool did not run again. This is the answer to the identical call of"
+        f" {_span(age_s)} ago, operation {operation.id}. To run it anew, {anew}."
+    )
+    return Answer(Verdict.REPLAYED, operation, reply, text, replayed=True)
+
+
+def held(operation: Operation, policy: Policy, now: float) -> Answer:
+    age_s = max(0.0, now - operation.outcome_at)
+    if policy.on_repeat == "warn" or age_s >= policy.hold:
+        then = "If you are sure that it should run, make the same call once more."
+    else:
+        then = f"To run it anyway, {_after(policy.hold - age_s, operation)}."
+    text = (
+        f"Unconfirmed: an identical call {_span(age_s)} ago may or may not have taken effect, so"
+        f" this one was held and the tool did not run again. Operation {operation.id}."
+        f" Do not reword the call to get around this. Check whether it took effect, or ask the"
+        f" user. {then}"
+    )
+    return Answer(Verdict.HELD, operation, text=text, replayed=True)
+
+
+def describe(
+    operation: Operation,
+    reply: Reply | None = None,
+    cause: BaseException | None = None,
+    *,
+    repeat: bool = False,
+) -> Answer:
+    """Say where an operation stands when its tool's own reply is not the answer."""
+    verdict, lead, advice = _standing(operation)
+    parts = [lead]
+    if cause is not None:
+        parts.append(f"Cause: {_sentence(cause)}")
+        if isinstance(cause, SourceError) and cause.hint:
+            parts.append(_sentence(cause.hint))
+    if reply is not None and reply.kind in ("lookup", "tool_error", "rpc_error"):
+        who = "The lookup returned" if reply.kind == "lookup" else "The server answered"
+        parts.append(f"{who}: {_sentence(reply_text(reply)[:_MAX_QUOTED_CHARACTERS])}")
+    if repeat and verdict is not Verdict.NOT_EXECUTED:
+        parts.append("The tool did not run again.")
+    parts += [f"Operation {operation.id}.", advice]
+    text = _RESEND_TRIGGER.sub("session ended", " ".join(parts))
+    return Answer(verdict, operation, reply, text, replayed=repeat, cause=cause)
+
+
+def settled_earlier(
+    operation: Operation, reply: Reply | None, policy: Policy, now: float, *, keyed: bool
+) -> Answer:
+    answer = describe(operation, reply, repeat=True)
+    age_s = max(0.0, now - operation.outcome_at)
+    if keyed:
+        anew = "use a new key"
+    elif operation.answered or policy.on_repeat == "warn" or age_s >= policy.hold:
+        anew = "make the same call once more"
+    else:
+        anew = _after(policy.hold - age_s, operation)
+    answer.text += f" This has been known for {_span(age_s)}. To run it anew, {anew}."
+    return answer
+
+
+def reply_text(reply: Reply) -> str:
+    """A reply as plain text. Content that is not text is named, not quoted."""
+    body = rawjson.loads(reply.body)
+    if not isinstance(body, dict):
+        return reply.body.decode(errors="replace")
+    if reply.kind == "rpc_error":
+        return str(body.get("message", "an error with no message"))
+    content = body.get("content")
+    texts = [_block_text(block) for block in content] if isinstance(content, list) else []
+    if not texts and body.get("structuredContent") is not None:
+        return rawjson.dumps(body["structuredContent"]).decode()
+    return "\n".join(texts)
+
+
+def _block_text(block: object) -> str:
+    if not isinstance(block, dict):
+        return str(block)
+    inner = block["resource"] if isinstance(block.get("resource"), dict) else block
+    if "text" in inner:
+        return str(inner["text"])
+    return f"[{block.get('type', 'content')}: {inner.get('uri') or inner.get('mimeType') or '?'}]"
+
+
+def _standing(operation: Operation) -> tuple[Verdict, str, str]:
+    tool = f"'{operation.tool}'"
+    if operation.contradicted:
+        lead = f"Unconfirmed: the evidence on whether {tool} took effect contradicts itself."
+        return Verdict.UNCONFIRMED, lead, "Do not repeat it. A person needs to resolve it."
+    if operation.outcome is Outcome.EXECUTED:
+        lead = f"Executed: {tool} took effect, although its own reply is not available."
+        return Verdict.SETTLED, lead, "Do not repeat it."
+    if operation.outcome is Outcome.FAILED:
+        lead = f"Failed: {tool} answered with an error."
+        return Verdict.SETTLED, lead, "That does not show whether it changed anything."
+    if operation.outcome is Outcome.PENDING:
+        lead = f"Pending: {tool} is still running, and may yet take effect."
+        return Verdict.RUNNING, lead, "Check its status later. Do not start it another way."
+    if operation.awaiting == "approval":
+        lead = f"Not executed: {tool} needs a person's approval."
+        how = f"`counterfoil ops release {operation.id}` or the console"
+        return (
+            Verdict.NOT_EXECUTED,
+            lead,
+            f"Ask the user to approve it with {how}, then call again.",
+        )
+    if operation.outcome is Outcome.NOT_EXECUTED:
+        lead = f"Not executed: {tool} did not take effect."
+        return Verdict.NOT_EXECUTED, lead, "Calling it again will not make a duplicate."
+    if operation.effect in ("read", "idempotent"):
+        return Verdict.UNCONFIRMED, f"Unconfirmed: {tool} gave no result.", "It is safe to repeat."
+    lead = f"Unconfirmed: {tool} may or may not have taken effect."
+    advice = "Do not repeat or reword it. Check whether it took effect, or ask the user."
+    return Verdict.UNCONFIRMED, lead, advice
+
+
+def _after(wait_s: float, operation: Operation) -> str:
+    release = f"have a person run `counterfoil ops release {operation.id}`"
+    return release if wait_s == math.inf else f"wait {_span(wait_s)} or {release}"
+
+
+def _span(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{round(seconds / size)} {unit}"
+    return "1 second" if round(seconds) == 1 else f"{round(seconds)} seconds"
+
+
+def _sentence(words: object) -> str:
+    text = str(words).strip() or type(words).__name__
+    return text if text.endswith((".", "!", "?")) else f"{text}."

@@ -1,0 +1,74 @@
+"""What the parts of one engine share."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import msgspec
+
+from counterfoil.engine.journal import Journal, Observer
+from counterfoil.engine.server import Server
+from counterfoil.ledger.interface import Ledger
+from counterfoil.operations.operation import Operation
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+_DAY_S = 86400.0
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """Times are in seconds; `math.inf` is forever."""
+
+    retention: float = 90 * _DAY_S
+    """How long a settled operation, and so its key, is kept."""
+    payload_retention: float = 7 * _DAY_S
+    max_in_flight: int = 10_000
+    upkeep: bool = True
+    """Look up and prune in the background. A short-lived command turns this off."""
+
+
+class Core:
+    def __init__(
+        self,
+        ledger: Ledger,
+        settings: Settings,
+        observer: Observer | None,
+        clock: Callable[[], float],
+    ) -> None:
+        self.ledger = ledger
+        self.settings = settings
+        self.now = clock
+        self.loop = asyncio.get_running_loop()
+        self.journal = Journal(ledger, observer)
+        self.servers: dict[Server, None] = {}
+        self.closing = False
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def server_of(self, operation: Operation) -> Server | None:
+        """The attached server that the operation was made on, or its equal after a restart."""
+        for server in reversed(self.servers):
+            if server.scope(operation.principal) == operation.scope and (
+                server.name == operation.server
+            ):
+                return server
+        return None
+
+    def spawn(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+        """Run work that ends with the engine at the latest."""
+        task = self.loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    async def cancel_tasks(self) -> None:
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks)
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()) is not None:
+            log.error("Background work failed", exc_info=error)

@@ -1,0 +1,264 @@
+"""Asks the destination what became of an operation, and records what it says."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from counterfoil import rawjson
+from counterfoil.engine.calls import NO_EXTRA
+from counterfoil.engine.core import Core
+from counterfoil.engine.journal import Record, TakenError
+from counterfoil.engine.payloads import to_store
+from counterfoil.engine.server import Server
+from counterfoil.ledger.interface import LedgerError
+from counterfoil.operations.decisions import may_assume_absent, may_look_up
+from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
+from counterfoil.operations.operation import Operation
+from counterfoil.operations.policy import Lookup, Policy
+from counterfoil.sources.interface import Caller, Reply, SourceError, ToolRequest
+
+log = logging.getLogger(__name__)
+
+# A caller may be waiting behind a lookup, and most clients give up on a call after a minute.
+LOOKUP_TIMEOUT_S = 10.0
+# The waits double from the first to the longest. Thirty lookups span most of a day.
+_FIRST_WAIT_S, _LONGEST_WAIT_S, _MAX_AUTOMATIC_LOOKUPS = 0.5, 3600.0, 30
+_MAX_IN_BACKGROUND = 8
+
+
+class Lookups:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._running: dict[str, asyncio.Task[LedgerError | None]] = {}
+        self._pursued: set[str] = set()
+        self._background = asyncio.Semaphore(_MAX_IN_BACKGROUND)
+
+    def is_possible(self, operation: Operation, server: Server, caller: Caller) -> bool:
+        if operation.task_id is not None and not operation.settled:
+            return True
+        return may_look_up(operation, server.policy_for(operation.tool, caller))
+
+    async def look_up(self, operation_id: str, server: Server, caller: Caller) -> None:
+        """Make one lookup, if the operation allows one. Those who ask meanwhile share the next."""
+        if (earlier := self._running.get(operation_id)) is not None:
+            # It may have been answered before what made this caller ask.
+            await asyncio.wait([earlier])
+            operation = await self._core.ledger.get(operation_id)
+            if operation is None or operation.outcome in (Outcome.EXECUTED, Outcome.NOT_EXECUTED):
+                return
+        task = self._running.get(operation_id)
+        if task is None:
+            task = self._core.spawn(self._run(operation_id, server, caller))
+            self._running[operation_id] = task
+        if (error := await asyncio.shield(task)) is not None:
+            raise error
+
+    def pursue(self, operation: Operation, server: Server, caller: Caller) -> None:
+        """Keep looking up an unconfirmed operation, with backoff."""
+        if operation.id in self._pursued or self._core.closing or not self._core.settings.upkeep:
+            return
+        policy = server.policy_for(operation.tool, caller)
+        # A trusted server may advertise a lookup that we have yet to discover.
+        possible = operation.has_lookup or self.is_possible(operation, server, caller)
+        if possible and _next_lookup_at(operation, policy) is not None:
+            self._pursued.add(operation.id)
+            self._core.spawn(self._pursue(operation.id))
+
+    async def _pursue(self, operation_id: str) -> None:
+        core = self._core
+        try:
+            await core.journal.flush()
+            while (operation := await core.ledger.get(operation_id)) is not None:
+                server, caller = core.server_of(operation), Caller(principal=operation.principal)
+                if server is None:
+                    return
+                due = _next_lookup_at(operation, server.policy_for(operation.tool, caller))
+                if due is None:
+                    return
+                if due > core.now():
+                    await asyncio.sleep(due - core.now() + 0.001)
+                    continue
+                async with self._background:
+                    await self.look_up(operation_id, server, caller)
+                after = await core.ledger.get(operation_id)
+                if after is None or after.lookups == operation.lookups:
+                    return
+        except LedgerError as error:
+            log.warning("Lookups for operation %s will resume later: %s", operation_id, error)
+        finally:
+            self._pursued.discard(operation_id)
+
+    async def _run(self, operation_id: str, server: Server, caller: Caller) -> LedgerError | None:
+        core = self._core
+        try:
+            await core.journal.flush()
+            operation = await core.ledger.get(operation_id)
+            if operation is not None:
+                await self._ask_and_record(operation, server, caller)
+        except LedgerError as error:
+            return error
+        finally:
+            del self._running[operation_id]
+        return None
+
+    async def _ask_and_record(self, operation: Operation, server: Server, caller: Caller) -> None:
+        core = self._core
+        asked_at, attempts = core.now(), operation.attempts
+        reply, detail = None, None
+        try:
+            async with asyncio.timeout(LOOKUP_TIMEOUT_S):
+                kind, reply = await self._ask(operation, server, caller)
+        except SourceError as error:
+            kind, detail = Fact.LOOKUP_FAILED, storable(str(error))
+        except TimeoutError:
+            kind, detail = Fact.LOOKUP_FAILED, f"no answer within {LOOKUP_TIMEOUT_S:g} s"
+        if kind is None:
+            return
+        policy = server.policy_for(operation.tool, caller)
+        # Whether an empty answer is final depends on the state, so it is judged on the latest.
+        while (latest := await core.ledger.get(operation.id)) is not None:
+            evidence = Evidence(kind, core.now(), detail=detail)
+            evidence.rpc_error = reply is not None and reply.kind == "rpc_error"
+            assumed = (
+                kind is Fact.NOT_FOUND
+                and latest.attempts == attempts
+                and latest.task_id is None
+                and may_assume_absent(latest, policy, asked_at)
+            )
+            if assumed:
+                evidence.kind, evidence.detail = Fact.ASSUMED_ABSENT, f"{policy.settle_after:g} s"
+            record = Record(latest, decision=assumed)
+            record.add(evidence, to_store(reply.body, policy.redact, None) if reply else None)
+            with suppress(TakenError):
+                await core.journal.saved(record)
+                return
+
+    async def _ask(
+        self, operation: Operation, server: Server, caller: Caller
+    ) -> tuple[Fact | None, Reply | None]:
+        source = server.source
+        if operation.has_lookup and source.snapshot(caller) is None:
+            await source.connect(caller)
+        policy = server.policy_for(operation.tool, caller)
+        if operation.task_id is not None and not operation.settled and operation.reply == "task":
+            try:
+                polled = await source.poll_task(operation.task_id, caller)
+            except SourceError:
+                if not may_look_up(operation, policy):
+                    raise
+            else:
+                if not isinstance(polled, Reply):
+                    return Fact.NOT_FOUND, None
+                return Fact.REPLIED if polled.kind == "result" else Fact.ERRORED, polled
+        if policy.lookup is None or not may_look_up(operation, policy):
+            return None, None
+        key_argument = policy.lookup.key_argument or policy.key_argument or ""
+        arguments = {**policy.lookup.arguments, key_argument: operation.destination_key}
+        request = ToolRequest(
+            policy.lookup.tool, rawjson.dumps(arguments), NO_EXTRA, caller, operation.id
+        )
+        reply = await _call(server, request)
+        kind = _judge(policy.lookup, reply)
+        return kind, reply if kind is Fact.FOUND else None
+
+
+def _next_lookup_at(operation: Operation, policy: Policy) -> float | None:
+    if operation.outcome is not Outcome.UNCONFIRMED:
+        return None
+    times = []
+    if operation.looked_up_at < operation.outcome_at:
+        times.append(operation.outcome_at)
+    if operation.lookups < _MAX_AUTOMATIC_LOOKUPS:
+        wait_s = min(_FIRST_WAIT_S * 2 ** max(operation.lookups - 1, 0), _LONGEST_WAIT_S)
+        times.append(operation.looked_up_at + wait_s)
+    if policy.settle_after is not None:
+        final_at = operation.outcome_at + policy.settle_after
+        if operation.looked_up_at < final_at < float("inf"):
+            times.append(final_at)
+    return min(times, default=None)
+
+
+def _judge(lookup: Lookup, reply: Reply) -> Fact:
+    import jmespath
+
+    if reply.kind != "result":
+        raise SourceError(f"the lookup '{lookup.tool}' answered with an error")
+    try:
+        # With nulls made false, None can only mean that the path leads nowhere.
+        result = rawjson.loads(reply.body)
+        found = jmespath.search(lookup.found, result)
+        if found is None:
+            found = jmespath.search(lookup.found, _nulls_as_false(result))
+        final = lookup.final is not None and jmespath.search(lookup.final, result) is True
+    except (ValueError, RecursionError):
+        found, final = None, False
+    if found is None:
+        raise SourceError(f"'{lookup.found}' matches nothing in the result of '{lookup.tool}'")
+    if found:
+        return Fact.FOUND
+    return Fact.FENCED if final else Fact.NOT_FOUND
+
+
+def _nulls_as_false(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            name: False if member is None else _nulls_as_false(member)
+            for name, member in value.items()
+        }
+    return [_nulls_as_false(item) for item in value] if isinstance(value, list) else value
+
+
+class _Exchange:
+    """Listens to one attempt of a lookup."""
+
+    channel = None
+
+    def __init__(self) -> None:
+        self.ended_with: asyncio.Future[Reply | SourceError]
+        self.ended_with = asyncio.get_running_loop().create_future()
+        self.retry = False
+
+    def replied(self, reply: Reply) -> None:
+        self._end(reply)
+
+    def refused(self, cause: SourceError, *, retry: bool, reply: Reply | None = None) -> None:
+        self.retry = retry
+        self._end(cause)
+
+    def lost(self, cause: SourceError) -> None:
+        self._end(cause)
+
+    def ended(self) -> None:
+        self._end(SourceError("the lookup ended without a reply"))
+
+    def _end(self, result: Reply | SourceError) -> None:
+        if not self.ended_with.done():
+            self.ended_with.set_result(result)
+
+
+@contextmanager
+def _sent(server: Server, request: ToolRequest) -> Iterator[_Exchange]:
+    exchange = _Exchange()
+    attempt = server.source.prepare(request, exchange)
+    attempt.send()
+    try:
+        yield exchange
+    except asyncio.CancelledError:
+        attempt.cancel("the lookup is no longer wanted")
+        raise
+    finally:
+        attempt.abandon()
+
+
+async def _call(server: Server, request: ToolRequest, *, may_retry: bool = True) -> Reply:
+    if not server.source.is_ready(request.caller):
+        await server.source.connect(request.caller)
+    with _sent(server, request) as exchange:
+        result = await exchange.ended_with
+    if isinstance(result, Reply):
+        return result
+    if exchange.retry and may_retry:
+        return await _call(server, request, may_retry=False)
+    raise result

@@ -1,0 +1,324 @@
+"""A call that cannot simply start: it repeats an operation, continues one, or needs approval."""
+
+import asyncio
+from contextlib import suppress
+
+from counterfoil.engine import answers
+from counterfoil.engine.calls import Answer, StopReason, Verdict
+from counterfoil.engine.flight import Flight, Flights
+from counterfoil.engine.journal import Record, TakenError
+from counterfoil.engine.payloads import to_store
+from counterfoil.engine.recovery import Recovery
+from counterfoil.engine.rounds import Round, read_round
+from counterfoil.engine.waiter import Waiter
+from counterfoil.ledger.interface import Ledger, LedgerError
+from counterfoil.operations.decisions import (
+    Step,
+    is_approved,
+    judge_keyed_repeat,
+    judge_repeat,
+    may_continue,
+)
+from counterfoil.operations.evidence import Evidence, Fact, Outcome
+from counterfoil.operations.operation import Operation
+from counterfoil.sources.interface import Choice, Reply, SourceError
+
+_FIRST_POLL_S, _LONGEST_POLL_S = 0.005, 0.1
+# A live owner notes within milliseconds that it handed a reply over. This is how long it may take.
+_HAND_OVER_POLLS = 10
+_MAX_ARGUMENT_CHARACTERS_SHOWN = 4000
+
+
+def standing_release(operation: Operation) -> str:
+    """The name of the note that lets every repeat of this tool run."""
+    return f"always:{operation.scope}:{operation.tool}"
+
+
+async def stored_reply(ledger: Ledger, operation: Operation) -> Reply | None:
+    history = await ledger.history(operation.id) if operation.reply is not None else None
+    body = history.payloads.get(operation.reply_sequence) if history is not None else None
+    if body is None or operation.reply is None:
+        return None
+    return Reply(operation.reply, body, operation.task_id)
+
+
+class Repeat:
+    """Reads the ledger and takes one step, until the call is answered or has its own flight."""
+
+    def __init__(self, flights: Flights, recovery: Recovery, waiter: Waiter) -> None:
+        self._flights = flights
+        self._recovery = recovery
+        self._core = flights.core
+        self._waiter = waiter
+        self._policy = waiter.treatment.policy
+        self._round: Round | None = read_round(waiter.call.extra)
+        self._keyed = waiter.identity.key_digest is not None or self._round is not None
+        self._looked_up: set[str] = set()
+        self._asked = False
+        self._polls = 0
+        self._joined: Record | None = None
+        self._task = self._core.spawn(self._run())
+        waiter.on_stop = self._stop
+
+    def _stop(self, waiter: Waiter, reason: StopReason) -> None:
+        self._task.cancel()
+        if self._joined is not None:
+            waiter.leave(self._joined, reason)
+
+    async def _run(self) -> None:
+        try:
+            while not await self._step():
+                pass
+        except Exception as error:
+            if self._joined is None:
+                self._waiter.answer(answers.refused(error, error))
+            else:
+                self._waiter.answer(answers.describe(self._joined.operation, None, error))
+            if not isinstance(error, LedgerError | SourceError):
+                raise
+
+    async def _step(self) -> bool:
+        """True once the call is dealt with."""
+        waiter = self._waiter
+        await self._core.journal.flush()
+        earlier = await self._find()
+        if self._round is not None and (earlier is None or not self._is_same_call(earlier)):
+            why = "The requestState belongs to no such call. Make the call again without it."
+            waiter.answer(answers.invalid(why))
+            return True
+        if earlier is None:
+            return await self._start(None)
+        if self._keyed and not self._is_same_call(earlier):
+            waiter.answer(answers.key_conflict(earlier))
+            return True
+        if self._answers_question(earlier):
+            return await self._continue(earlier)
+        step = self._judge(earlier)
+        if step is Step.JOIN:
+            return await self._join(earlier)
+        if step is Step.LOOK_UP:
+            self._looked_up.add(earlier.id)
+            await self._flights.lookups.look_up(earlier.id, waiter.server, waiter.call.caller)
+            return False
+        if step is Step.RUN and self._round is None:
+            return await self._start(earlier)
+        if not self._keyed and self._joined is None and await self._yields(earlier, step):
+            return False
+        await self._tell(earlier, step)
+        return True
+
+    async def _find(self) -> Operation | None:
+        ledger, waiter = self._core.ledger, self._waiter
+        if self._joined is not None:
+            joined = await ledger.get(self._joined.operation.id)
+            if joined is not None and joined.outcome is not Outcome.NOT_EXECUTED:
+                return joined
+            waiter.leave(self._joined, "disconnect")
+            self._joined = None
+        if self._round is not None:
+            return await ledger.get(self._round.operation_id)
+        if waiter.identity.key_digest is not None:
+            return await ledger.by_key(waiter.identity.key_digest)
+        earlier = await ledger.by_guard(waiter.identity.fingerprint)
+        # A call that is never held still looks for the approval of its like.
+        if earlier is None or waiter.matches_earlier or earlier.outcome is Outcome.NOT_EXECUTED:
+            return earlier
+        return None
+
+    def _is_same_call(self, earlier: Operation) -> bool:
+        return (earlier.content or earlier.fingerprint) == self._waiter.identity.content
+
+    def _judge(self, earlier: Operation) -> Step:
+        looked_up = earlier.id in self._looked_up
+        if self._keyed or self._joined is not None:
+            return judge_keyed_repeat(earlier, looked_up=looked_up)
+        return judge_repeat(earlier, self._policy, self._core.now(), looked_up=looked_up)
+
+    # Answering from the record
+
+    async def _yields(self, earlier: Operation, step: Step) -> bool:
+        """Whether the earlier operation may stand aside after all, so that we should look again."""
+        core = self._core
+        if step is Step.REPLAY:
+            owner = earlier.owner or ""
+            handing_over = (
+                earlier.waiting and not earlier.handed_over and owner != core.ledger.owner
+            )
+            if (
+                handing_over
+                and self._polls < _HAND_OVER_POLLS
+                and await core.ledger.is_alive(owner)
+            ):
+                await self._pause()
+                return True
+            return False
+        by = await core.ledger.note(standing_release(earlier))
+        if by is None and step is Step.HOLD and self._policy.on_repeat == "hold":
+            choice = await self._ask(
+                f"An identical call to '{earlier.tool}' on '{earlier.server}' may already have"
+                f" taken effect (operation {earlier.id}). Run it again, and risk a duplicate?",
+                offer_always=True,
+            )
+            by = self._waiter.call.caller.principal if choice in ("once", "always") else None
+            if choice == "always":
+                await core.ledger.set_note(standing_release(earlier), by)
+        if by is None:
+            return False
+        release = Evidence(Fact.RELEASED, core.now(), by=by)
+        # The person judged the outcome that they were shown, and no other.
+        await core.journal.amend(
+            earlier.id, lambda latest: [release] if latest.outcome is earlier.outcome else []
+        )
+        return True
+
+    async def _tell(self, earlier: Operation, step: Step) -> None:
+        policy, now, keyed = self._policy, self._core.now(), self._keyed
+        reply = await stored_reply(self._core.ledger, earlier)
+        if step is Step.REPLAY and reply is not None:
+            answer = answers.replayed(earlier, reply, policy, now, keyed=keyed)
+        elif step is Step.REPLAY or step is Step.TELL:
+            answer = answers.settled_earlier(earlier, reply, policy, now, keyed=keyed)
+        elif keyed or self._joined is not None:
+            answer = answers.describe(earlier, reply, repeat=True)
+        else:
+            answer = answers.held(earlier, policy, now)
+        self._answer(answer, earlier)
+
+    def _answer(self, answer: Answer, earlier: Operation) -> None:
+        record = Record(earlier)
+        self._waiter.answer(answer, record)
+        self._core.journal.save(record)
+
+    # Joining
+
+    async def _join(self, earlier: Operation) -> bool:
+        waiter = self._waiter
+        flight = self._flights.by_id.get(earlier.id)
+        if flight is not None and flight.stopping is not None:
+            await asyncio.wait([flight.stopping])
+            return False
+        if flight is not None and flight.joinable and self._joined is None:
+            flight.join(waiter)
+            return True
+        if flight is None and await self._recovery.recover(earlier.id):
+            return False
+        if earlier.awaiting == "input" or (earlier.awaiting == "task" and self._takes_tasks()):
+            reply = await stored_reply(self._core.ledger, earlier)
+            if reply is not None:
+                self._answer(Answer(Verdict.REPLY, earlier, reply, replayed=True), earlier)
+                return True
+        if self._joined is None:
+            self._joined = Record(earlier)
+            waiter.arrive(self._joined, Fact.JOINED)
+            self._core.journal.save(self._joined)
+            if self._policy.timeout is not None:
+                waiter.timer = self._core.loop.call_later(self._policy.timeout, self._time_out)
+        await self._pause()
+        return False
+
+    def _takes_tasks(self) -> bool:
+        call = self._waiter.call
+        return "task" in call.extra or b"modelcontextprotocol/tasks" in call.caller.capabilities
+
+    def _time_out(self) -> None:
+        if self._joined is not None:
+            self._stop(self._waiter, "timeout")
+            self._waiter.answer(answers.describe(self._joined.operation, repeat=True), self._joined)
+
+    async def _pause(self) -> None:
+        self._polls += 1
+        await asyncio.sleep(min(_FIRST_POLL_S * self._polls, _LONGEST_POLL_S))
+
+    # The next round of input
+
+    def _answers_question(self, earlier: Operation) -> bool:
+        if self._round is not None:
+            return may_continue(earlier, self._round.number)
+        # A server that gave no state of its own gets none back from some callers.
+        answered = "inputResponses" in self._waiter.call.extra and self._is_same_call(earlier)
+        return answered and self._joined is None and may_continue(earlier, earlier.rounds)
+
+    async def _continue(self, earlier: Operation) -> bool:
+        waiter = self._waiter
+        await waiter.server.source.connect(waiter.call.caller)
+        extra = waiter.call.extra if self._round is None else self._round.extra
+        flight = Flight(self._flights, waiter, Record(earlier), extra)
+        evidence = [waiter.arrival(Fact.JOINED), flight.prepare()]
+        # From here Stop must not interrupt: the flight records it, once the round is claimed.
+        waiter.on_stop = None
+        record = await self._core.journal.amend(
+            earlier.id, lambda latest: evidence if may_continue(latest, earlier.rounds) else []
+        )
+        if record is None:
+            waiter.on_stop = self._stop
+            return not waiter.is_waiting
+        waiter.counted, waiter.operation_id = True, earlier.id
+        flight.resume(record)
+        return True
+
+    # Starting anew
+
+    async def _start(self, earlier: Operation | None) -> bool:
+        waiter, core = self._waiter, self._core
+        if self._policy.approve and waiter.approved_by is None:
+            if earlier is not None and is_approved(earlier, waiter.identity.content, core.now()):
+                if not await self._supersede(earlier):
+                    return False
+                waiter.approved_by = await self._approver_of(earlier)
+            else:
+                return await self._seek_approval(earlier)
+        elif earlier is not None and not await self._supersede(earlier):
+            return False
+        Flight(self._flights, waiter, waiter.new_record(earlier), waiter.call.extra).begin()
+        return True
+
+    async def _supersede(self, earlier: Operation) -> bool:
+        """Of the calls that may run in its place, one wins. The others then find the winner."""
+        evidence = self._waiter.evidence(Fact.SUPERSEDED)
+        evidence.outcome = Outcome.NOT_EXECUTED if self._keyed else None
+
+        def decide(latest: Operation) -> list[Evidence]:
+            unchanged = latest.superseded == earlier.superseded and not latest.key_passed_on
+            return [evidence] if unchanged and self._judge(latest) is Step.RUN else []
+
+        return await self._core.journal.amend(earlier.id, decide) is not None
+
+    async def _approver_of(self, earlier: Operation) -> str:
+        history = await self._core.ledger.history(earlier.id)
+        people = [entry.by for entry in history.evidence if entry.by] if history else []
+        return people[-1] if people else "a person"
+
+    async def _seek_approval(self, earlier: Operation | None) -> bool:
+        waiter, call = self._waiter, self._waiter.call
+        arguments = to_store(call.arguments or b"{}", self._policy.redact, None) or b"(too large)"
+        shown = arguments.decode(errors="replace")
+        if len(shown) > _MAX_ARGUMENT_CHARACTERS_SHOWN:
+            shown = f"{shown[:_MAX_ARGUMENT_CHARACTERS_SHOWN]}... ({len(shown)} characters in all)"
+        question = f"Allow '{call.tool}' on '{waiter.server.name}' to run with {shown}?"
+        choice = await self._ask(question, offer_always=False)
+        if choice == "once":
+            waiter.approved_by = call.caller.principal
+            return False
+        if earlier is not None:
+            if choice is None and earlier.awaiting == "approval" and self._is_same_call(earlier):
+                self._answer(answers.describe(earlier, repeat=True), earlier)
+                return True
+            if not await self._supersede(earlier):
+                return False
+        record = waiter.new_record(earlier)
+        cause = None if choice is None else SourceError("a person declined it")
+        kind = Fact.APPROVAL_ASKED if cause is None else Fact.UNSENT
+        record.add(Evidence(kind, self._core.now(), detail=str(cause) if cause else None))
+        with suppress(TakenError):
+            await self._core.journal.saved(record)
+            waiter.answer(answers.describe(record.operation, None, cause), record)
+            return True
+        waiter.counted = False
+        return False
+
+    async def _ask(self, question: str, *, offer_always: bool) -> Choice | None:
+        channel = self._waiter.call.channel
+        if channel is None or (offer_always and self._asked):
+            return None
+        self._asked = self._asked or offer_always
+        return await channel.ask(question, offer_always=offer_always)

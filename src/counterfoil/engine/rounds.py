@@ -1,0 +1,40 @@
+"""Ties the rounds of an `input_required` exchange to one operation.
+
+The caller must echo `requestState`, so ours goes in front of the server's and is taken off again.
+It grants nothing: the operation must be in the caller's scope, with the same tool and arguments.
+"""
+
+import re
+from collections.abc import Mapping
+
+import msgspec
+
+from counterfoil import rawjson
+from counterfoil.rawjson import Raw
+
+_STATE = re.compile(r"counterfoil:([0-9a-f-]{36}):(\d{1,6})(?::(.*))?", re.DOTALL)
+
+
+class Round(msgspec.Struct, frozen=True):
+    operation_id: str
+    number: int
+    extra: Mapping[str, Raw]
+    """The call's other parameters as the server expects them."""
+
+
+def mark_question(result: bytes, operation_id: str, number: int) -> bytes:
+    members = rawjson.members(result)
+    theirs = rawjson.loads(members["requestState"]) if "requestState" in members else None
+    state = f"counterfoil:{operation_id}:{number}" + ("" if theirs is None else f":{theirs}")
+    return rawjson.dumps({**members, "requestState": state})
+
+
+def read_round(extra: Mapping[str, Raw]) -> Round | None:
+    state = rawjson.loads(extra["requestState"]) if "requestState" in extra else None
+    match = _STATE.fullmatch(state) if isinstance(state, str) else None
+    if match is None:
+        return None
+    restored = {name: value for name, value in extra.items() if name != "requestState"}
+    if match[3] is not None:
+        restored["requestState"] = Raw(rawjson.dumps(match[3]))
+    return Round(match[1], int(match[2]), restored)

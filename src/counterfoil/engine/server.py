@@ -1,0 +1,102 @@
+"""A source of tools together with the operator's policy for it."""
+
+import logging
+
+import msgspec
+
+from counterfoil.operations.decisions import classify
+from counterfoil.operations.identity import scope_of
+from counterfoil.operations.policy import Effect, Policy, ServerPolicy
+from counterfoil.operations.policy_reader import PolicyError, read_advertised_policy
+from counterfoil.sources.interface import Caller, Source, Tool
+
+log = logging.getLogger(__name__)
+
+# Callers choose tool names and a team has many principals, so the caches need a bound.
+_MAX_CACHED = 4096
+_NO_POLICY = ServerPolicy()
+
+
+class Treatment(msgspec.Struct, frozen=True, gc=False):
+    """What policy and the server's own description come to for one tool."""
+
+    tool: Tool | None
+    policy: Policy
+    effect: Effect
+    on_servers_word: bool
+    """The class rests on what the server said, so a resend needs it said again."""
+    read_only_hint: bool
+    has_output_schema: bool
+
+
+class Server:
+    """`origin` is kept in the ledger, so that a later command can find this server again.
+
+    With `shared=False` no other process can be waiting on its calls, so Stop need not check.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        policy: ServerPolicy = _NO_POLICY,
+        *,
+        origin: str | None = None,
+        shared: bool = True,
+    ) -> None:
+        self.name = source.name
+        self.source = source
+        self.policy = policy
+        self.origin = origin
+        self.shared = shared
+        self._treatments: dict[str, Treatment] = {}
+        self._scopes: dict[tuple[str, str], str] = {}
+
+    def scope(self, principal: str) -> str:
+        account = self.source.account
+        scope = self._scopes.get((principal, account))
+        if scope is None:
+            if len(self._scopes) >= _MAX_CACHED:
+                self._scopes.clear()
+            server = self.policy.scope or f"{self.name}\0{self.source.identity}"
+            scope = self._scopes[principal, account] = scope_of(principal, server, account)
+        return scope
+
+    def policy_for(self, tool: str, caller: Caller) -> Policy:
+        return self.treatment(tool, caller).policy
+
+    def effect_of(self, tool: str, caller: Caller) -> Effect:
+        return self.treatment(tool, caller).effect
+
+    def treatment(self, name: str, caller: Caller) -> Treatment:
+        snapshot = self.source.snapshot(caller)
+        return self.treatment_of(name, snapshot.get(name) if snapshot else None)
+
+    def treatment_of(self, name: str, tool: Tool | None) -> Treatment:
+        treatment = self._treatments.get(name)
+        if treatment is None or treatment.tool is not tool:
+            if len(self._treatments) >= _MAX_CACHED:
+                self._treatments.clear()
+            treatment = self._treatments[name] = self._judge(name, tool)
+        return treatment
+
+    def _judge(self, name: str, tool: Tool | None) -> Treatment:
+        trusted = self.policy.trust_server_idempotency_hints
+        operators = policy = self.policy.for_tool(name)
+        if trusted and tool is not None and tool.advertised_policy is not None:
+            try:
+                policy = self.policy.for_tool(name, read_advertised_policy(tool.advertised_policy))
+            except PolicyError as error:
+                log.warning(
+                    "%s: ignoring the policy that %s advertises: %s", self.name, name, error
+                )
+        described = tool or Tool(name, b"{}")
+        read_only, idempotent = described.read_only_hint, described.idempotent_hint
+        effect = classify(policy, trusted=trusted, read_only=read_only, idempotent=idempotent)
+        return Treatment(
+            tool,
+            policy,
+            effect,
+            on_servers_word=operators.effect is None and effect != "write",
+            read_only_hint=read_only and policy.effect is None and not policy.effect_when,
+            has_output_schema=described.has_output_schema,
+        )

@@ -1,0 +1,238 @@
+"""One caller's wait for one call, and what the call is once policy has been applied to it."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from counterfoil import rawjson
+from counterfoil.engine.calls import Answer, Call, StopReason, Verdict
+from counterfoil.engine.core import Core
+from counterfoil.engine.journal import Record
+from counterfoil.engine.payloads import to_store
+from counterfoil.engine.server import Server, Treatment
+from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
+from counterfoil.operations.identity import Identity, identify
+from counterfoil.operations.ids import operation_id_at
+from counterfoil.operations.operation import Operation
+from counterfoil.operations.policy import Effect
+from counterfoil.sources.interface import SourceError
+
+log = logging.getLogger(__name__)
+
+_NO_IDENTITY = Identity("", "")
+_MAX_NAME_CHARACTERS = 1024
+
+
+class Waiter:
+    """It ends once, by `answer` or by `stop`. Whoever works on the call sets `on_stop`."""
+
+    __slots__ = (
+        "_deliver",
+        "_told",
+        "approved_by",
+        "call",
+        "core",
+        "counted",
+        "effect",
+        "identity",
+        "matches_earlier",
+        "on_stop",
+        "operation_id",
+        "scope",
+        "server",
+        "stop_reason",
+        "submitted",
+        "timer",
+        "treatment",
+        "unreachable",
+        "waiting",
+    )
+
+    effect: Effect
+    identity: Identity
+    matches_earlier: bool
+    """Without a key, it is compared with earlier calls."""
+    scope: str
+    treatment: Treatment
+
+    def __init__(
+        self,
+        core: Core,
+        server: Server,
+        call: Call,
+        deliver: Callable[[Answer], None],
+        waiting: "set[Waiter]",
+    ) -> None:
+        self.core = core
+        self.server = server
+        self.call = call
+        self.waiting = waiting
+        self.on_stop: Callable[[Waiter, StopReason], None] | None = None
+        self.operation_id: str | None = None
+        self.stop_reason: StopReason | None = None
+        self.timer: asyncio.TimerHandle | None = None
+        self.submitted = False
+        """The door has this waiter in hand."""
+        self.counted = False
+        """Its operation counts it among those who wait."""
+        self.approved_by: str | None = None
+        self.unreachable: SourceError | None = None
+        self._deliver: Callable[[Answer], None] | None = deliver
+        self._told: Record | None = None
+        waiting.add(self)
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._deliver is not None
+
+    def stop(self, reason: StopReason = "stop") -> None:
+        """The caller no longer waits. After the answer, it means that the answer did not arrive."""
+        if self._deliver is not None:
+            on_stop, self.stop_reason = self.on_stop, reason
+            self._end()
+            if on_stop is not None:
+                on_stop(self, reason)
+        elif self._told is not None:
+            record, self._told = self._told, None
+            record.add(self.evidence(Fact.MISSED, reason))
+            # The guard must be back in the ledger before the caller's next call is judged.
+            record.stale = True
+            self.core.journal.save(record)
+
+    def answer(self, answer: Answer, record: Record | None = None) -> None:
+        """Hand over the answer, and note on the record that it was."""
+        deliver = self._deliver
+        if deliver is None:
+            return
+        if not self.submitted:
+            self.on_stop = None
+            self.core.loop.call_soon(self.answer, answer, record)
+            return
+        self._end()
+        if record is not None:
+            verdict = answer.verdict
+            told = Evidence(
+                Fact.HELD if verdict is Verdict.HELD else Fact.TOLD,
+                self.core.now(),
+                self._request_id(),
+                outcome=record.operation.outcome,
+                detail=None if verdict is Verdict.REPLY else verdict.value,
+                ends_wait=self.counted,
+                with_reply=verdict is Verdict.REPLY or verdict is Verdict.REPLAYED,
+            )
+            if verdict is Verdict.SETTLED and answer.replayed:
+                # This is all that there is to give, and the repeat did not run.
+                told.kind, told.with_reply = Fact.HELD, True
+            record.add(told)
+            self.core.journal.save_soon(record)
+            self._told = record
+            answer.has_output_schema = self.treatment.has_output_schema
+        try:
+            deliver(answer)
+        except Exception:
+            log.exception("An answer could not be delivered")
+            self.stop("disconnect")
+
+    def plan(self) -> None:
+        """Apply policy to the call. Raises ValueError if the call makes no sense."""
+        call = self.call
+        for name in (call.tool, call.caller.principal):
+            if len(name) > _MAX_NAME_CHARACTERS or not name.isprintable():
+                raise ValueError(
+                    f"a name must be up to {_MAX_NAME_CHARACTERS} printable characters"
+                )
+        self.treatment = treatment = self.server.treatment(call.tool, call.caller)
+        self.scope = self.server.scope(call.caller.principal)
+        policy, effect = treatment.policy, treatment.effect
+        if policy.effect_when:
+            values = rawjson.loads(call.arguments or b"{}")
+            rules = policy.effect_when if isinstance(values, dict) else ()
+            effect = next((rule.effect for rule in rules if rule.applies_to(values)), effect)
+        if effect == "read" and policy.approve:
+            effect = "idempotent"  # The approver must see the arguments, and a read stores none.
+        self.effect = effect
+        if effect == "read":
+            self.identity, self.matches_earlier = _NO_IDENTITY, False
+            return
+        self.identity = identify(self.scope, call.tool, call.arguments, call.key, policy)
+        self.matches_earlier = (
+            self.identity.key_digest is None
+            and effect != "idempotent"
+            and policy.on_repeat != "run"
+            and not treatment.read_only_hint
+        )
+
+    def new_record(self, earlier: Operation | None = None) -> Record:
+        """Start this call's own operation, in memory. `earlier` is the one that it follows."""
+        call, identity, policy = self.call, self.identity, self.treatment.policy
+        now = self.core.now()
+        operation = Operation(
+            call.operation_id or operation_id_at(now),
+            self.server.name,
+            call.tool,
+            call.caller.principal,
+            self.scope,
+            self.effect,
+            now,
+            Outcome.PENDING,
+            identity.fingerprint,
+            None if identity.content is identity.fingerprint else identity.content,
+            identity.key_digest,
+            caller_trace_id=call.trace_id,
+            has_repeat_window=policy.repeat_window is not None,
+            outcome_at=now,
+            owner=self.core.ledger.owner,
+            exclusive=self.matches_earlier,
+        )
+        reads = self.effect == "read"
+        if earlier is not None:
+            operation.follows = earlier.id
+        if policy.key_argument is not None and not reads:
+            operation.destination_key = self._destination_key(operation, earlier)
+            operation.has_lookup = policy.lookup is not None
+        record = Record(operation, decision=not reads)
+        stored = None if reads else to_store(call.arguments or b"{}", policy.redact, None)
+        self.arrive(record, Fact.REQUESTED, stored)
+        if self.approved_by is not None:
+            record.add(Evidence(Fact.APPROVED, now, by=self.approved_by))
+        return record
+
+    def arrive(self, record: Record, kind: Fact, payload: bytes | None = None) -> None:
+        record.add(self.arrival(kind), payload)
+        self.counted, self.operation_id = True, record.operation.id
+
+    def arrival(self, kind: Fact) -> Evidence:
+        call = self.call
+        version = call.caller.protocol_version
+        return Evidence(kind, self.core.now(), self._request_id(), version, trace_id=call.trace_id)
+
+    def leave(self, record: Record, reason: StopReason) -> None:
+        """Note that this caller stopped waiting, if the operation still counts it."""
+        if self.counted:
+            self.counted = False
+            record.add(self.evidence(Fact.STOPPED, reason))
+            self.core.journal.save_soon(record)
+
+    def evidence(self, kind: Fact, detail: str | None = None) -> Evidence:
+        return Evidence(kind, self.core.now(), self._request_id(), detail=detail)
+
+    def _destination_key(self, operation: Operation, earlier: Operation | None) -> str | int:
+        if self.identity.given_key is not None:
+            return self.identity.given_key
+        # If the earlier attempt lands after all, the same key lets the destination see one call.
+        if earlier is not None and self.identity.key_digest is not None and not earlier.fenced:
+            return earlier.destination_key or operation.id
+        return operation.id
+
+    def _request_id(self) -> str | int | None:
+        request_id = self.call.request_id
+        if request_id is None or (type(request_id) is int and request_id.bit_length() < 128):
+            return request_id
+        return storable(str(request_id))
+
+    def _end(self) -> None:
+        self._deliver = self.on_stop = None
+        self.waiting.discard(self)
+        if self.timer is not None:
+            self.timer.cancel()
+            self.timer = None

@@ -1,0 +1,19 @@
+"""Operation ids: version 7 UUIDs, so that they sort by time and indexes grow at one end."""
+
+import os
+
+_RANDOM_BITS = (1 << 62) - 1
+_VERSION, _VARIANT = 0x7 << 76, 0b10 << 62
+
+
+def operation_id_at(now: float, entropy: bytes | None = None) -> str:
+    """An id for an operation that begins at this Unix time. It resolves a quarter microsecond."""
+    ticks = int(now * 4096000)
+    random = int.from_bytes(entropy or os.urandom(8)) & _RANDOM_BITS
+    text = f"{ticks >> 12 << 80 | _VERSION | (ticks & 0xFFF) << 64 | _VARIANT | random:032x}"
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
+
+
+def first_id_at(now: float) -> str:
+    """Every id made before this time sorts lower."""
+    return operation_id_at(max(now, 0.0), bytes(8))
