@@ -8,8 +8,8 @@ from enum import IntEnum
 
 import click
 
-from counterfoil.errors import CounterfoilError
 from counterfoil.cli.inert import inert
+from counterfoil.errors import CounterfoilError
 
 
 class Exit(IntEnum):

@@ -25,6 +25,7 @@ _OPTIONS = (
     click.option("--remote", hidden=True, type=click.Choice(get_args(Transport))),
     click.option("--header", "headers", hidden=True, multiple=True),
     click.option("--bearer-env", hidden=True),
+    click.option("--was", hidden=True, expose_value=False),
     click.argument("command", nargs=-1, metavar="[-- COMMAND...]"),
 )
 

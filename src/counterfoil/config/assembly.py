@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from counterfoil.config.policies import combine
 from counterfoil.credentials.interface import HeaderProvider
 from counterfoil.credentials.providers import header_provider
 from counterfoil.engine.engine import Engine, Settings
+from counterfoil.engine.journal import Observer
 from counterfoil.engine.server import Server
 from counterfoil.engine.toolbox import Naming, Toolbox
 from counterfoil.ledger.interface import Ledger
@@ -48,6 +49,7 @@ def build_source(
         ttl_s=credentials.headers_ttl,
         directory=credentials.directory,
         oauth=credentials.oauth,
+        config_files=config.paths,
     )
     account = credentials.oauth.account if credentials.oauth else ""
     return McpSource(server.name, endpoint, credentials=provider, account=account)
@@ -76,16 +78,9 @@ class Assembly:
         self.config = config
         self.ledger = ledger
         self.engine = engine
-        options = config.options
-        naming = Naming(
-            max_length=options.max_tool_name_length,
-            status_tool=options.status_tool,
-            # A server that is mended, or a service that is connected, must not rename the others.
-            always_prefix=len(config.servers) + len(config.broken) > 1 or bool(options.connectors),
-        )
-        self.toolbox = Toolbox(engine, [], naming)
+        self.toolbox = Toolbox(engine, [])
         self._running: dict[str, _Running] = {}
-        self._added: list[Server] = []
+        self._added: dict[str, Server] = {}
         self._connectors: ConnectorService | None = None
         self._retiring: dict[asyncio.Task[None], McpSource] = {}
 
@@ -96,8 +91,8 @@ class Assembly:
         return [*self._own_servers(), *connected]
 
     def add(self, server: Server) -> None:
-        """Offer a server that is not in the config. Whoever made its source closes it."""
-        self._added.append(server)
+        """Offer another server, replacing one added under its name. Its maker closes it."""
+        self._added[server.name] = server
         self._offer()
 
     async def reload(self, config: Config) -> None:
@@ -105,9 +100,14 @@ class Assembly:
 
         An entry that is now broken is taken away too: its edit may have been to hide a tool.
         """
-        if config.options != self.config.options:
+        options = replace(
+            self.config.options,
+            status_tool=config.options.status_tool,
+            max_tool_name_length=config.options.max_tool_name_length,
+        )
+        if config.options != options:
             log.warning("The policy's top-level keys changed. They take effect at the next start.")
-        self.config = replace(config, options=self.config.options)
+        self.config = replace(config, options=options)
         self._apply()
 
     async def _start(self) -> None:
@@ -146,11 +146,22 @@ class Assembly:
             name: self._keep(before, wanted) or self._build(wanted)
             for name, wanted in self.config.servers.items()
         }
-        self._offer()
+        self.toolbox.set_servers(self.servers, self._naming())
         for running in before.values():
             task = asyncio.create_task(self._retire(running))
             self._retiring[task] = running.source
             task.add_done_callback(self._retiring.pop)
+
+    def _naming(self) -> Naming:
+        config, options = self.config, self.config.options
+        several = len(config.servers) + len(config.broken) > 1
+        return replace(
+            self.toolbox.naming,
+            max_length=options.max_tool_name_length,
+            status_tool=options.status_tool,
+            # A server that is mended, or a service that is connected, must not rename the others.
+            always_prefix=several or options.connectors is not None,
+        )
 
     def _keep(self, before: dict[str, _Running], wanted: ServerConfig) -> _Running | None:
         """Take over a source that is reached in the same way, and with it the server's state."""
@@ -173,7 +184,7 @@ class Assembly:
         return Server(source, policy, origin=origin_of(self.config))
 
     def _own_servers(self) -> list[Server]:
-        return [*(running.servers[-1] for running in self._running.values()), *self._added]
+        return [*(running.servers[-1] for running in self._running.values()), *self._added.values()]
 
     def _offer(self) -> None:
         self.toolbox.set_servers(self.servers)
@@ -189,19 +200,14 @@ async def assemble(
     config: Config,
     ledger: str | os.PathLike[str] | None,
     *,
-    observer: Any = None,
-    create: bool = True,
+    observer: Observer | None = None,
 ) -> AsyncIterator[Assembly]:
     """Open the ledger and start the engine. Servers start when they are first needed.
 
     Leaving records what is unfinished, then ends every server. To wait for calls, drain first.
     """
-    opened = await open_ledger(ledger, create=create)
-    try:
-        engine = await Engine.start(opened, settings=settings_of(config), observer=observer)
-    except BaseException:
-        await opened.close()
-        raise
+    opened = await open_ledger(ledger)
+    engine = await Engine.start(opened, settings=settings_of(config), observer=observer)
     assembly = Assembly(config, opened, engine)
     try:
         await assembly._start()
@@ -211,6 +217,6 @@ async def assemble(
 
 
 def settings_of(config: Config) -> Settings:
-    options = config.options
-    chosen = {"retention": options.retention, "max_in_flight": options.limits.max_in_flight}
-    return Settings(**{name: value for name, value in chosen.items() if value is not None})
+    options, settings = config.options, Settings(max_in_flight=config.options.limits.max_in_flight)
+    times = {"retention": options.retention, "payload_retention": options.payload_retention}
+    return replace(settings, **{name: time for name, time in times.items() if time is not None})

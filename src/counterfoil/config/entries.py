@@ -18,6 +18,8 @@ from counterfoil.operations.policy import ServerPolicy
 from counterfoil.operations.policy_reader import read_names, suggest
 from counterfoil.sources.mcp.endpoints import StdioEndpoint
 
+TYPE_KEYS = ("type", "transport", "transportType")
+
 _LOCAL_TYPES = ("stdio", "local")
 _REMOTE_TYPES: dict[str, Transport] = {
     "http": "http",
@@ -110,7 +112,7 @@ def read_env_file(entry: Place, variables: Variables) -> dict[str, str]:
 
 
 def _type_of(entry: Place) -> str | None:
-    place = entry.first("type", "transport", "transportType")
+    place = entry.first(*TYPE_KEYS)
     if not isinstance(place.value, str):
         return None
     kind, kinds = place.value.lower(), (*_LOCAL_TYPES, *_REMOTE_TYPES)

@@ -56,7 +56,7 @@ def _value(text: str, start: int, depth: int) -> Node:
     if text.startswith(("{", "["), start):
         return _container(text, start, depth + 1)
     if text.startswith('"', start):
-        return _string(text, start)
+        return parse_string(text, start)
     scalar = _SCALAR.match(text, start)
     if scalar is None:
         raise _expected("a value; a text needs double quotes", text, start)
@@ -66,7 +66,7 @@ def _value(text: str, start: int, depth: int) -> Node:
         raise JsonError("this number is too long; put it in double quotes", start) from None
 
 
-def _string(text: str, start: int) -> Node:
+def parse_string(text: str, start: int) -> Node:
     string = _STRING.match(text, start)
     if string is None:
         raise JsonError("this text has no closing quote on its line", start)
@@ -105,7 +105,7 @@ def _container(text: str, start: int, depth: int) -> Node:
 def _member(text: str, start: int, depth: int) -> tuple[str, Node]:
     if text[start] != '"':
         raise _expected("a name in double quotes", text, start)
-    name = _string(text, start)
+    name = parse_string(text, start)
     colon = skip_blank(text, name.end)
     if not text.startswith(":", colon):
         raise _expected("':' after the name", text, colon)

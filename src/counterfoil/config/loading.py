@@ -31,9 +31,16 @@ ConfigInput = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def load(
-    inputs: Iterable[ConfigInput], *, only: str | None = None, directory: Path | None = None
+    inputs: Iterable[ConfigInput],
+    *,
+    only: str | None = None,
+    directory: Path | None = None,
+    more_to_come: bool = False,
 ) -> Config:
-    """Read configs in order. A later entry replaces an earlier one of its name."""
+    """Read configs in order. A later entry replaces an earlier one of its name.
+
+    With `more_to_come`, the policy may name servers that a program will supply later.
+    """
     loader = _Loader(directory, only)
     documents = [loader.open(given) for given in inputs]
     for document in documents:
@@ -42,7 +49,8 @@ def load(
         raise ConfigError(f"The config has no server '{only}'; {loader.suggest_name(only)}")
     for document in (*loader.wrapped_policies(documents), *documents):
         loader.read_policy(document)
-    loader.refuse_unknown_names()
+    if not more_to_come:
+        loader.refuse_unknown_names()
     return loader.finish([document.path for document in documents if document.path])
 
 

@@ -13,7 +13,7 @@ from counterfoil.connectors.settings import ConnectorSettings
 from counterfoil.credentials.settings import OAuthSettings
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.sources.mcp.endpoints import Endpoint
-from counterfoil.wire.messages import MAX_DEPTH, MAX_MESSAGE_BYTES
+from counterfoil.wire.messages import MAX_MESSAGE_BYTES
 
 if TYPE_CHECKING:
     from counterfoil.config.policies import PolicyLayer
@@ -59,13 +59,12 @@ class HttpOptions(_Private, frozen=True, kw_only=True):
     tokens: Mapping[str, str] = {}
     """Bearer tokens, by principal."""
     jwt: JwtOptions | None = None
-    max_sessions: int = 10_000
+    max_sessions: int = 100
     session_idle: float = 3600.0
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
     max_message_bytes: int = MAX_MESSAGE_BYTES
-    max_depth: int = MAX_DEPTH
     max_in_flight: int = 10_000
 
 
@@ -75,6 +74,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     status_tool: str | None = "counterfoil_status"
     max_tool_name_length: int = 64
     retention: float | None = None
+    payload_retention: float | None = None
     drain: float = 10.0
     limits: Limits = Limits()
     http: HttpOptions = HttpOptions()

@@ -17,7 +17,6 @@ from counterfoil.operations.policy_reader import (
     read_object,
     read_seconds,
 )
-from counterfoil.wire.messages import MAX_DEPTH
 
 FORMAT_VERSION = 1
 
@@ -101,10 +100,10 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "status_tool": _read_status_tool,
     "max_tool_name_length": whole_number(24, 256),
     "retention": read_seconds,
+    "payload_retention": read_seconds,
     "drain": read_seconds,
     "limits": object_of(
         max_message_bytes=whole_number(1024),
-        max_depth=whole_number(16, MAX_DEPTH),
         max_in_flight=whole_number(1),
     ),
     "http": object_of(

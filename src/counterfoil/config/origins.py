@@ -16,10 +16,10 @@ class Origin(msgspec.Struct, frozen=True, kw_only=True):
     directory: str
 
 
-def origin_of(config: Config) -> str:
-    """An empty text for a config that came from no file."""
+def origin_of(config: Config) -> str | None:
+    """None for a config that came from no file."""
     if not config.paths:
-        return ""
+        return None
     origin = Origin(paths=tuple(map(str, config.paths)), directory=str(config.directory))
     return json.dumps(msgspec.to_builtins(origin))
 

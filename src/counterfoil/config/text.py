@@ -24,8 +24,8 @@ class TextFile(msgspec.Struct, frozen=True):
     """A file's text, line ends untouched, with what it takes to write it back the same way."""
 
     text: str
-    encoding: str
-    mark: bytes
+    encoding: str = "utf-8"
+    mark: bytes = b""
 
     def encode(self, text: str) -> bytes:
         return self.mark + text.encode(self.encoding)

@@ -35,6 +35,8 @@ class Wrapping(msgspec.Struct, frozen=True, kw_only=True):
     headers: tuple[str, ...] = ()
     """`Name`, whose value is in `header_variable(Name)`, or `Name=VARIABLE`."""
     bearer_env: str | None = None
+    was: str | None = None
+    """How the entry spelt its URL's key and its type, for the way back."""
 
     def arguments(self) -> list[str]:
         """From `serve` up to the server's own command, if it has one."""
@@ -46,6 +48,7 @@ class Wrapping(msgspec.Struct, frozen=True, kw_only=True):
             ("--remote", self.remote),
             *(("--header", header) for header in self.headers),
             ("--bearer-env", self.bearer_env),
+            ("--was", self.was),
         ]
         words = [word for option, value in options if value for word in (option, value)]
         return ["serve", *words] if self.remote else ["serve", *words, "--"]
@@ -119,5 +122,6 @@ def parse_wrapping(words: Sequence[object]) -> tuple[Wrapping, int] | None:
         remote=remote,
         headers=tuple(found.get("--header", ())),
         bearer_env=last.get("--bearer-env"),
+        was=last.get("--was"),
     )
     return wrapping, position + 1

@@ -31,7 +31,7 @@ class OperationView(msgspec.Struct, frozen=True):
     attempts: int
     stopped: bool
     released: bool
-    destination_key: str | None
+    destination_key: str | int | None
     follows: str | None
     trace_id: str
 

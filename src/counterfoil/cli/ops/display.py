@@ -1,0 +1,129 @@
+"""Operations as people read them."""
+
+import time
+from collections.abc import Sequence
+from datetime import datetime
+
+from rich.text import Text
+
+from counterfoil.cli.terminal import headings, plain, show, show_table
+from counterfoil.engine.views import view_history, view_operation
+from counterfoil.ledger.interface import History
+from counterfoil.operations.evidence import Outcome
+from counterfoil.operations.operation import Operation
+
+# This much of an id resolves its time to a quarter microsecond, so it is as good as unique.
+SHORT_ID = 18
+_MAX_PAYLOAD_SHOWN = 2000
+
+_STYLES = {
+    Outcome.PENDING: "cyan",
+    Outcome.EXECUTED: "green",
+    Outcome.FAILED: "red",
+    Outcome.NOT_EXECUTED: "blue",
+    Outcome.UNCONFIRMED: "bold yellow",
+}
+_NEEDS = {
+    "unconfirmed": "needs a person",
+    "approval": "waits for approval",
+    "contradicted": "evidence contradicts this",
+}
+
+
+def show_operations(operations: Sequence[Operation]) -> None:
+    rows = [
+        [
+            plain(operation.id[:SHORT_ID]),
+            plain(_age(operation.created_at), "dim"),
+            _outcome(operation),
+            plain(operation.server),
+            plain(operation.tool),
+            _need(operation),
+        ]
+        for operation in operations
+    ]
+    show_table([headings("ID", "AGE", "OUTCOME", "SERVER", "TOOL", ""), *rows])
+
+
+def show_change(operation: Operation) -> None:
+    """One line of a log."""
+    moment = datetime.fromtimestamp(operation.outcome_at or operation.created_at)
+    padding = " " * (len(Outcome.NOT_EXECUTED) - len(operation.outcome) + 2)
+    start = plain(f"{moment:%H:%M:%S}  ", "dim"), f"{operation.id[:SHORT_ID]}  "
+    show(*start, _outcome(operation), padding, _name(operation), "  ", _need(operation))
+
+
+def show_outcome(operation: Operation, words: str) -> None:
+    show(_name(operation), f" {operation.id} is ", _outcome(operation), ". ", plain(words))
+
+
+def show_history(history: History) -> None:
+    operation, view = history.operation, view_history(history)
+    show(_name(operation), "  ", _outcome(operation), "  ", _need(operation))
+    started = datetime.fromtimestamp(operation.created_at).astimezone()
+    facts = {
+        "id": operation.id,
+        "started": f"{started:%Y-%m-%d %H:%M:%S %Z} ({_age(operation.created_at)} ago)",
+        "class": operation.effect,
+        "principal": operation.principal,
+        "key": operation.destination_key,
+        "repeats": operation.follows,
+        "arguments": _payload(history.arguments),
+        "reply": _payload(history.reply),
+    }
+    show_table(([plain(name, "dim"), plain(v)] for name, v in facts.items() if v), indent=2)
+    rows = []
+    for stored, entry in zip(history.evidence, view.evidence, strict=True):
+        details = (entry.outcome, entry.detail, entry.by and f"by {entry.by}")
+        said = ", ".join(filter(None, details))
+        words = plain(entry.text) + plain(f": {said}" if said else "", "bold")
+        rows.append([plain(f"{stored.at - operation.created_at:+9.3f}s"), plain(entry.lane), words])
+    show()
+    show_table([headings(f"{'AFTER':>10}", "LANE", "EVIDENCE"), *rows], indent=2)
+    show_next_steps(operation)
+
+
+def show_next_steps(operation: Operation) -> None:
+    attention, short = view_operation(operation).attention, operation.id[:SHORT_ID]
+    steps = []
+    if attention == "approval":
+        steps.append((f"release {short}", "approve it"))
+    elif attention is not None:
+        if operation.has_lookup:
+            steps.append((f"lookup {short}", "ask the destination"))
+        steps.append((f"resolve {short} --as executed|not_executed --why TEXT", "say what you saw"))
+        if operation.guarding and not operation.released:
+            steps.append((f"release {short}", "let a repeat run, at the risk of a second effect"))
+    elif operation.outcome is Outcome.PENDING and not operation.halted:
+        steps.append((f"stop {short}", "stop it"))
+    if steps:
+        show()
+    for command, purpose in steps:
+        show(f"counterfoil ops {command}", plain(f"  # {purpose}", "dim"), indent=2)
+
+
+def _name(operation: Operation) -> Text:
+    return plain(f"{operation.server}.{operation.tool}", "bold")
+
+
+def _outcome(operation: Operation) -> Text:
+    return plain(operation.outcome, _STYLES[operation.outcome])
+
+
+def _need(operation: Operation) -> Text:
+    return plain(_NEEDS.get(view_operation(operation).attention or "", ""), "yellow")
+
+
+def _payload(stored: bytes | None) -> str | None:
+    text = stored.decode(errors="replace") if stored else ""
+    if len(text) > _MAX_PAYLOAD_SHOWN:
+        return f"{text[:_MAX_PAYLOAD_SHOWN]}... (--json gives all {len(text)} characters)"
+    return text
+
+
+def _age(moment: float) -> str:
+    seconds = max(time.time() - moment, 0)
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{int(seconds)}s"

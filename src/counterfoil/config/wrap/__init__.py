@@ -1,0 +1,1 @@
+"""Rewrites a client's config so that counterfoil stands in front of each server, and back."""

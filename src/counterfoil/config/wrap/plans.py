@@ -1,0 +1,168 @@
+"""Works out what wrapping or unwrapping a file would write, and then writes it."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from counterfoil.config import dialects
+from counterfoil.config.documents import Place, parse_document
+from counterfoil.config.entries import command_words
+from counterfoil.config.errors import ConfigError
+from counterfoil.config.text import TextFile, read_text
+from counterfoil.config.variables import Variables
+from counterfoil.config.wrap.editors import Edit, edited
+from counterfoil.config.wrap.entries import launcher_for, unwrap_entry, wrap_entry
+from counterfoil.config.wrap.policy_file import new_policy, policy_path, with_presets
+from counterfoil.config.wrap.presets import Preset, preset_for
+from counterfoil.config.wrapping import Wrapping, parse_wrapping, serve_position
+from counterfoil.operations.policy_reader import suggest
+
+
+class EntryChange(msgspec.Struct):
+    server: str
+    action: Literal["wrapped", "unwrapped", "unchanged", "skipped"]
+    reason: str | None = None
+    preset: str | None = None
+    may_need_sign_in: bool = False
+
+
+class Plan:
+    """The changes to one client file. Nothing is written before `carry_out`."""
+
+    def __init__(self, path: Path, only: Collection[str]) -> None:
+        self.path = path.absolute()
+        self.policy_path = policy_path(self.path)
+        self.changes: list[EntryChange] = []
+        self._file = read_text(self.path)
+        self._document = parse_document(self._file.text, self.path)
+        self._dialect = dialects.dialect_of(self._document)
+        self._edits: list[tuple[Place, Edit]] = []
+        self._policy: bytes | None = None
+        entries = list(dialects.all_entries(self._document))
+        if not entries:
+            raise ConfigError(f"{path}: found no servers. Name your client's MCP config.")
+        names = dict(entries)
+        for name in only:
+            if name not in names:
+                raise ConfigError(f"{path} has no server '{name}'; {suggest(name, names)}")
+        self._entries = [(name, entry) for name, entry in entries if not only or name in only]
+
+    @property
+    def writes(self) -> bool:
+        return bool(self._edits)
+
+    def wrap(self, *, ledger: str | None, launcher: Sequence[str] | None) -> None:
+        files = [str(self.policy_path)]
+        own_policy = self._document.root[dialects.POLICY_KEY]
+        if own_policy.given and not dialects.looks_like_entry(own_policy):
+            files.append(str(self.path))
+        template = Wrapping(server="", config_files=tuple(files), ledger=ledger)
+        presets: dict[str, Preset] = {}
+        for name, entry in self._entries:
+            try:
+                change = self._wrap_entry(replace(template, server=name), entry, launcher)
+            except ConfigError as error:
+                change = EntryChange(name, "skipped", str(error))
+            self.changes.append(change)
+            if change.action == "wrapped" and entry["command"].given:
+                words = [place.value for place in command_words(entry)]
+                presets.update({name: preset} if (preset := preset_for(words)) else {})
+        if self._edits:
+            self._plan_policy(presets)
+
+    def unwrap(self) -> None:
+        for name, entry in self._entries:
+            try:
+                wrapped = parse_wrapping([place.value for place in command_words(entry)])
+                if wrapped:
+                    self._edits.append((entry, unwrap_entry(entry, *wrapped, self._dialect)))
+            except ConfigError as error:
+                self.changes.append(EntryChange(name, "skipped", str(error)))
+                continue
+            unchanged = EntryChange(name, "unchanged", "it is not wrapped")
+            self.changes.append(EntryChange(name, "unwrapped") if wrapped else unchanged)
+
+    def carry_out(self) -> Path:
+        """Write the policy, a backup and the config, each whole or not at all. Gives the backup."""
+        text = edited(self._document, self._edits)
+        parse_document(text, self.path)
+        before = self._file.encode(self._file.text)
+        try:
+            if self._policy is not None:
+                _replace_file(self.policy_path, self._policy)
+            backup = self._back_up(before)
+            if self.path.read_bytes() != before:
+                raise ConfigError(f"{self.path} changed just now. Close its client and try again.")
+            _replace_file(self.path, self._file.encode(text))
+        except OSError as error:
+            raise ConfigError(
+                f"{self.path} is unchanged: cannot write beside it ({error.strerror})."
+            ) from None
+        return backup
+
+    def _wrap_entry(
+        self, wrapping: Wrapping, entry: Place, launcher: Sequence[str] | None
+    ) -> EntryChange:
+        name = wrapping.server
+        words = [place.value for place in command_words(entry)]
+        if parse_wrapping(words):
+            return EntryChange(name, "unchanged", "it is already wrapped")
+        if serve_position(words) is not None:
+            return EntryChange(name, "unchanged", "it starts counterfoil itself")
+        if not name or "${" in name:
+            raise entry.error("give the server a plain name")
+        variables = Variables(self._document, self._dialect, Path.cwd(), [])
+        edit = wrap_entry(entry, wrapping, launcher or launcher_for(entry), variables)
+        self._edits.append((entry, edit))
+        credentials = ("headers", "http_headers", "env_http_headers", "bearer_token_env_var")
+        signed_in = entry.first("command", "headersHelper", *credentials).given
+        return EntryChange(name, "wrapped", may_need_sign_in=not signed_in)
+
+    def _plan_policy(self, presets: dict[str, Preset]) -> None:
+        exists = self.policy_path.exists()
+        file = read_text(self.policy_path) if exists else TextFile(new_policy(self.path))
+        text, added = with_presets(file.text, self.policy_path, presets)
+        if added or not exists:
+            self._policy = file.encode(text)
+        for change in self.changes:
+            if change.server in added:
+                change.preset = presets[change.server].kind
+
+    def _back_up(self, content: bytes) -> Path:
+        """An earlier backup is never overwritten."""
+        number = 1
+        while True:
+            backup = self.path.with_name(f"{self.path.name}.counterfoil-{number}.bak")
+            if not os.path.lexists(backup):
+                _replace_file(backup, content)
+                return backup
+            if backup.is_file() and backup.read_bytes() == content:
+                return backup
+            number += 1
+
+
+def _replace_file(path: Path, content: bytes) -> None:
+    """An existing file keeps its permissions and owner, and a link its target. A new is private."""
+    target = path.resolve()
+    descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
+    temporary = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
+            if hasattr(os, "chown"):
+                with suppress(PermissionError):
+                    os.chown(temporary, target.stat().st_uid, target.stat().st_gid)
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
