@@ -1,0 +1,108 @@
+"""Typed requests over a link, and the tasks that make them."""
+
+import asyncio
+import contextvars
+import logging
+from collections.abc import Awaitable, Coroutine
+from typing import Any, TypeVar
+
+from counterfoil import rawjson
+from counterfoil.protocols.copilot.base import read
+from counterfoil.sdk.sessions.errors import DisconnectedError, SessionError
+from counterfoil.sdk.sessions.links import Link, OnEvent, OnLost
+from counterfoil.sources.function_context import UsageError
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Gate:
+    """Open until it is shut for a reason, which ends every wait that goes through it."""
+
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self._waits: set[asyncio.Timeout] = set()
+
+    def check(self) -> None:
+        if self.reason is not None:
+            raise DisconnectedError(self.reason)
+
+    def shut(self, reason: str) -> None:
+        if self.reason is None:
+            self.reason = reason
+            for wait in self._waits:
+                wait.reschedule(0)
+
+    async def through(self, work: Coroutine[Any, Any, T]) -> T:
+        if self.reason is not None:
+            work.close()
+            raise DisconnectedError(self.reason)
+        # A timeout without a deadline is asyncio's way to cancel a part of a task.
+        wait = asyncio.timeout(None)
+        self._waits.add(wait)
+        try:
+            async with wait:
+                return await work
+        except TimeoutError:
+            if wait.expired():
+                raise DisconnectedError(self.reason) from None
+            raise
+        finally:
+            self._waits.discard(wait)
+
+
+class Channel:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self._is_open = False
+        self._gate = Gate()
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def open(self, on_event: OnEvent, on_lost: OnLost) -> None:
+        await self.link.open(on_event, on_lost)
+        self._is_open = True
+
+    def check(self) -> None:
+        self._gate.check()
+        if not self._is_open:
+            raise UsageError("The runtime is not started. Use `async with`, or await its start().")
+
+    def close(self, why: str) -> None:
+        """Fail every request, now and from now on."""
+        self._gate.shut(why)
+
+    async def idle(self) -> None:
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def call(self, method: str, params: object, result: type[T]) -> T:
+        self.check()
+        try:
+            encoded = rawjson.dumps(params)
+        except TypeError as error:
+            raise UsageError(f"The parameters of {method} are not JSON: {error}.") from None
+        answer = await self._gate.through(self.link.request(method, encoded))
+        try:
+            return read(answer, result)
+        except ValueError as error:
+            raise SessionError(f"The answer to {method} cannot be read: {error}.") from None
+
+    def spawn(
+        self, work: Coroutine[Any, Any, T], variables: contextvars.Context | None = None
+    ) -> asyncio.Task[T]:
+        """Run work that must finish even if whoever began it stops waiting."""
+        task = asyncio.get_running_loop().create_task(work, context=variables)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def finish(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        """Wait for work that cancelling the wait does not cancel."""
+        return asyncio.shield(self.spawn(work))
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error is not None and not isinstance(error, SessionError):
+            logger.error("A session's background work failed.", exc_info=error)

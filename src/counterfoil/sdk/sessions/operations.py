@@ -1,0 +1,76 @@
+"""The operations in a runtime's ledger."""
+
+from collections.abc import Sequence
+from typing import Literal, cast
+
+import msgspec
+
+from counterfoil.operations.evidence import Outcome
+from counterfoil.protocols.copilot import operations as messages
+from counterfoil.sdk.operation import Operation
+from counterfoil.sdk.sessions.channel import Channel
+
+
+class RuntimeOperations:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    async def list(
+        self,
+        *,
+        session_id: str | None = None,
+        outcome: Outcome | str | None = None,
+        before: Operation | str | None = None,
+        limit: int = 100,
+    ) -> list[Operation]:
+        """Newest first. `before` continues after the last one of the page before."""
+        after_id = None if before is None else _id_of(before)
+        params = messages.ListOperationsParams(
+            session_id, cast(messages.OutcomeName | None, outcome), after_id, limit
+        )
+        page = await self._channel.call(
+            "counterfoil.operations.list", params, messages.OperationList
+        )
+        return [_view_of(summary) for summary in page.operations]
+
+    async def get(self, operation: Operation | str) -> Operation:
+        return await self._ask("show", messages.OperationParams(_id_of(operation)))
+
+    async def evidence(self, operation: Operation | str) -> Sequence[messages.EvidenceEntry]:
+        """What was recorded about it, oldest first."""
+        params = messages.OperationParams(_id_of(operation))
+        method = "counterfoil.operations.show"
+        return (await self._channel.call(method, params, messages.OperationReport)).evidence
+
+    async def lookup(self, operation: Operation | str) -> Operation:
+        """Ask the destination now, and return what is known then."""
+        return await self._ask("lookUp", messages.OperationParams(_id_of(operation)))
+
+    async def resolve(
+        self,
+        operation: Operation | str,
+        outcome: Literal["executed", "not_executed"],
+        *,
+        why: str,
+        by: str | None = None,
+    ) -> Operation:
+        """Record what a person found out."""
+        params = messages.ResolveParams(_id_of(operation), outcome, why, by)
+        return await self._ask("resolve", params)
+
+    async def release(self, operation: Operation | str, *, by: str | None = None) -> Operation:
+        """Let the next repeat of an unconfirmed operation run."""
+        return await self._ask("release", messages.ReleaseParams(_id_of(operation), by))
+
+    async def _ask(self, name: str, params: object) -> Operation:
+        method = f"counterfoil.operations.{name}"
+        report = await self._channel.call(method, params, messages.OperationReport)
+        return _view_of(report.operation)
+
+
+def _id_of(operation: Operation | str) -> str:
+    return operation if isinstance(operation, str) else operation.id
+
+
+def _view_of(summary: messages.OperationSummary) -> Operation:
+    return msgspec.convert(msgspec.structs.asdict(summary), Operation)

@@ -1,0 +1,102 @@
+"""Turns a session's options into the parameters of create and resume."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from counterfoil.protocols.copilot import mcp, sessions
+from counterfoil.sdk.sessions.options import ManagedServer, Model, Servers, SessionOptions
+from counterfoil.sources.function_context import UsageError
+from counterfoil.sources.function_tool import FunctionTool
+
+
+def settings_of(
+    session_id: str, options: SessionOptions, tools: Mapping[str, FunctionTool[..., Any]]
+) -> sessions.SessionSettings:
+    """Raises `UsageError` for options that cannot work together."""
+    if inspect.iscoroutinefunction(options.on_event):
+        raise UsageError("on_event must not be async. Use `async for event in session.events()`.")
+    servers = options.servers or Servers()
+    if servers.managed and servers.refresh_headers is None:
+        raise UsageError("Managed servers need Servers(refresh_headers=...) for their headers.")
+    settings = sessions.SessionSettings(
+        session_id=session_id,
+        streaming=options.streaming,
+        tools=[_definition(name, tool) for name, tool in tools.items()],
+        request_permission=options.permit is not None,
+        counterfoil=sessions.OwnSettings(
+            principal=options.principal,
+            servers=dict(servers.policy) if options.servers else None,
+            approve_all=options.permit is None,
+            host_timeout_ms=milliseconds(options.host_timeout, "host_timeout"),
+            max_rounds=options.max_rounds,
+            headers_timeout_ms=milliseconds(servers.headers_timeout, "headers_timeout"),
+        ),
+    )
+    if options.model is not None:
+        settings.provider = _provider(options.model)
+        settings.model = options.model.name
+        settings.reasoning_effort = options.model.reasoning_effort
+    if options.instructions is not None:
+        settings.system_message = sessions.SystemMessage("append", options.instructions)
+    if options.working_directory is not None:
+        settings.working_directory = str(Path(options.working_directory).absolute())
+    if options.servers is not None:
+        settings.mcp_servers = {name: dict(entry) for name, entry in servers.mcp.items()}
+        settings.managed_mcp_servers = {
+            name: _managed(name, server) for name, server in servers.managed.items()
+        }
+    return settings
+
+
+def milliseconds(seconds: float | None, name: str) -> int | None:
+    if seconds is None:
+        return None
+    if not 0 <= seconds < math.inf:
+        raise UsageError(f"{name} must be a finite number of seconds, zero or more.")
+    return math.ceil(seconds * 1000)
+
+
+def _provider(model: Model) -> sessions.Provider | None:
+    if not isinstance(model, Model):
+        raise UsageError('model takes a Model, such as Model("gpt-5", base_url=...).')
+    if model.base_url is None:
+        if model.api_key or model.headers or model.max_output_tokens:
+            raise UsageError("A Model with api_key, headers or max_output_tokens needs base_url.")
+        return None
+    return sessions.Provider(
+        model.base_url,
+        api_key=model.api_key,
+        headers=dict(model.headers or {}),
+        max_output_tokens=model.max_output_tokens,
+    )
+
+
+def _managed(name: str, server: ManagedServer) -> mcp.ManagedServer:
+    return mcp.ManagedServer(
+        display_name=server.display_name or name,
+        url=server.url,
+        tools=None if server.tools is None else list(server.tools),
+        timeout=milliseconds(server.timeout, "timeout"),
+        headers_refresh_ttl_ms=milliseconds(server.headers_ttl, "headers_ttl"),
+    )
+
+
+def _definition(name: str, tool: FunctionTool[..., Any]) -> sessions.ToolDefinition:
+    policy = {key: _as_in_a_config(value) for key, value in tool.policy.items()}
+    return sessions.ToolDefinition(
+        name, tool.description, tool.input_schema, metadata={"counterfoil": policy}
+    )
+
+
+def _as_in_a_config(value: object) -> object:
+    if value is None or value == math.inf:
+        return "forever"
+    plain = msgspec.to_builtins(value)
+    if isinstance(plain, dict):
+        return {key: part for key, part in plain.items() if part is not None}
+    return plain
