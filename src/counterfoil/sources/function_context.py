@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from counterfoil.errors import CounterfoilError
+from counterfoil.sources.interface import SourceError
 
 logger = logging.getLogger(__name__)
 
@@ -16,6 +17,10 @@ ReportProgress = Callable[[float, float | None, str | None], None]
 
 class UsageError(CounterfoilError, ValueError):
     """The Python API was given something that it cannot use. Nothing was recorded or sent."""
+
+
+class FunctionError(SourceError):
+    """A function did not run or lost its reply. `__cause__` is what it raised."""
 
 
 class Failed(CounterfoilError):

@@ -5,11 +5,9 @@ a bug in reading the response can all follow a write that went through. So it co
 """
 
 import asyncio
-import contextlib
 import contextvars
 import inspect
 import logging
-import threading
 import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -20,6 +18,7 @@ from pydantic_core import to_json
 from counterfoil import rawjson
 from counterfoil.sources.function_context import Cancelled, Failed, Lost, NotRun, ToolContext
 from counterfoil.sources.function_tool import FunctionTool
+from counterfoil.sources.threads import run_in_thread
 
 logger = logging.getLogger(__name__)
 
@@ -111,7 +110,7 @@ class FunctionRun:
     async def _in_own_thread(self, call: Callable[[], Any]) -> Any:
         self._in_thread = True
         try:
-            return await _run_in_thread(call, name=f"counterfoil-{self._tool.name}")
+            return await run_in_thread(call, name=f"counterfoil-{self._tool.name}")
         finally:
             self._in_thread = False
 
@@ -160,40 +159,6 @@ class FunctionRun:
         self._ended = True
         self._context.cancellation.cancel("finished")
         self._done(ending)
-
-
-async def call_sync_or_async(function: Callable[[Any], Any], argument: object) -> Any:
-    """Await an async function, and keep a sync one off the event loop."""
-    if inspect.iscoroutinefunction(function):
-        value = function(argument)
-    else:
-        value = await _run_in_thread(lambda: function(argument), name="counterfoil-callback")
-    return await value if inspect.isawaitable(value) else value
-
-
-async def _run_in_thread(call: Callable[[], Any], *, name: str) -> Any:
-    """Like `asyncio.to_thread`, but a call that never returns blocks no pool and no exit."""
-    loop, variables = asyncio.get_running_loop(), contextvars.copy_context()
-    finished: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
-
-    def report(value: Any, error: BaseException | None) -> None:
-        if not finished.done():
-            finished.set_result((value, error))
-
-    def work() -> None:
-        value, failure = None, None
-        try:
-            value = variables.run(call)
-        except BaseException as error:
-            failure = error
-        with contextlib.suppress(RuntimeError):  # the loop has closed: nobody is left to tell
-            loop.call_soon_threadsafe(report, value, failure)
-
-    threading.Thread(target=work, name=name, daemon=True).start()
-    value, error = await finished
-    if error is not None:
-        raise error
-    return value
 
 
 def _returned(value: object) -> Ending:

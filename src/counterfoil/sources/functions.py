@@ -9,35 +9,47 @@ from typing import Any
 
 from counterfoil import rawjson
 from counterfoil.operations.policy import PolicyFields
-from counterfoil.sources.function_context import ToolContext, UsageError
-from counterfoil.sources.function_run import Ending, FunctionRun, call_sync_or_async
+from counterfoil.sources.function_context import FunctionError, ToolContext, UsageError
+from counterfoil.sources.function_run import Ending, FunctionRun
 from counterfoil.sources.function_tool import KEY_ARGUMENT, FunctionTool
 from counterfoil.sources.interface import Caller, Listener, Reply, SourceError, Tool, ToolRequest
+from counterfoil.sources.threads import call_sync_or_async
+
+_IDLE_POLL_S = 0.01
 
 
-class FunctionError(SourceError):
-    """A function did not run or lost its reply. `__cause__` is what it raised."""
+def tools_by_name(tools: Iterable[FunctionTool[..., Any]]) -> dict[str, FunctionTool[..., Any]]:
+    """The tools, and a hidden one for each lookup."""
+    named: dict[str, FunctionTool[..., Any]] = {}
+    for tool in tools:
+        if named.setdefault(tool.name, tool) is not tool:
+            raise _name_taken(tool.name)
+        if tool.lookup is not None:
+            named[tool.lookup_name] = _lookup_tool(tool, tool.lookup)
+    return named
 
 
 class FunctionSource:
-    """A fixed set of functions. Each lookup is served as one more tool, which `policies` hides."""
+    """Each lookup is served as one more tool, which `policies` hides."""
 
     account = ""
+    identity = "python functions"
 
-    def __init__(self, name: str, tools: Iterable[FunctionTool[..., Any]]) -> None:
+    def __init__(self, name: str, variables: Mapping[str, contextvars.Context]) -> None:
+        """`variables` has, by operation id, the context variables of whoever started it."""
         self.name = name
-        self.identity = "python functions"
-        self.variables: dict[str, contextvars.Context] = {}
-        """By operation id, the context variables of the caller who may start that operation."""
+        self._variables = variables
         self._functions: dict[str, FunctionTool[..., Any]] = {}
-        for tool in tools:
-            if self._functions.setdefault(tool.name, tool) is not tool:
-                raise UsageError(f"Two tools are named '{tool.name}'. Give one another name=.")
-            if tool.lookup is not None:
-                self._functions[tool.lookup_name] = _lookup_tool(tool, tool.lookup)
-        self._tools = {name: _describe(name, tool) for name, tool in self._functions.items()}
+        self._tools: dict[str, Tool] = {}
         self._request_ids = itertools.count(1)
         self._open: set[_Attempt] = set()
+
+    def add(self, tools: Mapping[str, FunctionTool[..., Any]]) -> None:
+        """Serve what `tools_by_name` gave: all of it, or none if a name is taken."""
+        if taken := tools.keys() & self._functions.keys():
+            raise _name_taken(min(taken))
+        self._tools = self._tools | {name: _describe(name, tool) for name, tool in tools.items()}
+        self._functions.update(tools)
 
     @property
     def policies(self) -> dict[str, PolicyFields]:
@@ -64,6 +76,11 @@ class FunctionSource:
 
     def take_restart_notice(self, caller: Caller) -> bool:
         return False
+
+    async def idle(self) -> None:
+        """Wait until every function has ended, the cancelled ones too."""
+        while self._open:
+            await asyncio.sleep(_IDLE_POLL_S)
 
     async def close(self) -> None:
         for attempt in list(self._open):
@@ -96,7 +113,7 @@ class _Attempt:
         self._run = FunctionRun(tool, _without_key(request, tool), context, self._report)
         self._source._open.add(self)
         # The engine sends from the context of whichever caller woke it, which must not leak.
-        variables = self._source.variables.get(request.operation_id, contextvars.Context())
+        variables = self._source._variables.get(request.operation_id, contextvars.Context())
         self._run.start(variables.copy())
 
     def cancel(self, reason: str) -> None:
@@ -140,6 +157,10 @@ class _Attempt:
         channel = self._listener.channel if self._listener is not None else None
         if channel is not None:
             channel.notify("notifications/progress", params)
+
+
+def _name_taken(name: str) -> UsageError:
+    return UsageError(f"Two tools are named '{name}'. Give one another name=.")
 
 
 def _without_key(request: ToolRequest, tool: FunctionTool[..., Any]) -> bytes | None:

@@ -1,0 +1,1 @@
+"""The Python door. Its public names are exported by `counterfoil` itself."""

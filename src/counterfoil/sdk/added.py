@@ -1,0 +1,118 @@
+"""The servers that a program adds to those of its config. Their sources are ours to close."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from counterfoil.config.assembly import Assembly, build_server
+from counterfoil.config.errors import ConfigError
+from counterfoil.config.loading import load, read_servers
+from counterfoil.config.policies import PolicyLayer, combine
+from counterfoil.engine.server import Server
+from counterfoil.operations.policy import ServerPolicy
+from counterfoil.sources.function_context import UsageError
+
+if TYPE_CHECKING:
+    from mcp import Client, ClientSession
+
+    from counterfoil.sources.functions import FunctionSource
+
+Answerer = Callable[[str, bytes], Awaitable[bytes]]
+"""Given the method and params of a tool's question, returns the response."""
+
+
+class AddedServers:
+    """pydantic and `mcp` are imported only by the program that adds what needs them."""
+
+    def __init__(self, assembly: Assembly) -> None:
+        self._assembly = assembly
+        self._servers: dict[str, Server] = {}
+        self._functions: dict[str, FunctionSource] = {}
+        self._retiring: dict[asyncio.Task[None], Server] = {}
+        self.answerers: dict[str, Answerer] = {}
+        """By server, the callbacks of a session that the caller owns."""
+        self.variables: dict[str, contextvars.Context] = {}
+        """By the id of the operation that a waiting call would start, its context variables."""
+
+    def add_server(
+        self, name: str, entry: Mapping[str, Any], policy: Mapping[str, Any] | None
+    ) -> None:
+        self._check_free(name)
+        lent = replace(self._assembly.config, layers={name: self._layers(name, policy)})
+        config = read_servers({name: entry}, policy=lent)
+        if name not in config.servers:
+            why = config.broken.get(name) or config.skipped.get(name, "it is not an entry")
+            raise ConfigError(f"The server '{name}' cannot be added: {why}")
+        self._add(build_server(config.servers[name], config))
+
+    def add_session(
+        self, name: str, session: "Client | ClientSession", policy: Mapping[str, Any] | None
+    ) -> None:
+        from counterfoil.sources.client_session import ClientSessionSource
+
+        if name not in self.answerers:
+            self._check_free(name)
+        source = ClientSessionSource(name, session)
+        self._add(Server(source, combine(self._layers(name, policy), ServerPolicy())))
+        self.answerers[name] = source.answer
+
+    def add_functions(self, name: str, functions: Iterable[Callable[..., Any]]) -> None:
+        from counterfoil.sources.function_tool import as_tool
+        from counterfoil.sources.functions import FunctionSource, tools_by_name
+
+        if name not in self._functions:
+            self._check_free(name)
+        source = self._functions.get(name) or FunctionSource(name, self.variables)
+        tools = tools_by_name(map(as_tool, functions))
+        declared = {**source.policies, **{each: tool.policy for each, tool in tools.items()}}
+        policy = combine(self._layers(name, None), ServerPolicy(tools=declared))
+        source.add(tools)
+        self._functions[name] = source
+        self._add(Server(source, policy))
+
+    async def functions_idle(self) -> None:
+        for source in list(self._functions.values()):
+            await source.idle()
+
+    async def close(self) -> None:
+        servers = [*self._servers.values(), *self._retiring.values()]
+        for task in self._retiring:
+            task.cancel()
+        await asyncio.gather(*(server.source.close() for server in servers))
+
+    def _check_free(self, name: str) -> None:
+        if not isinstance(name, str) or not name:
+            raise UsageError("A server's name is a text that is not empty, such as 'desk'.")
+        if name in self._servers or name in self._assembly.config.servers:
+            raise UsageError(f"There is already a server named '{name}'. Choose another name.")
+
+    def _layers(self, name: str, policy: Mapping[str, Any] | None) -> list[PolicyLayer]:
+        """The program's policy, then the config's: the operator has the last word."""
+        given = load([{"counterfoil": {"servers": {name: policy}}}]).layers[name] if policy else ()
+        return [*given, *self._assembly.config.layers.get(name, ())]
+
+    def _add(self, server: Server) -> None:
+        replaced = self._servers.get(server.source.name)
+        self._servers[server.source.name] = server
+        self._assembly.add(server)
+        self._name_tools()
+        if replaced is not None and replaced.source is not server.source:
+            task = asyncio.create_task(self._retire(replaced))
+            self._retiring[task] = replaced
+            task.add_done_callback(self._retiring.pop)
+
+    def _name_tools(self) -> None:
+        """Functions keep their own names, come first, and rename no server's tools."""
+        toolbox = self._assembly.toolbox
+        servers = sorted(self._assembly.servers, key=lambda each: each.name not in self._functions)
+        others = [server.name for server in servers if server.name not in self._functions]
+        alone = others if len(others) == 1 and not toolbox.naming.always_prefix else []
+        unprefixed = frozenset([*self._functions, *alone])
+        toolbox.set_servers(servers, replace(toolbox.naming, unprefixed=unprefixed))
+
+    async def _retire(self, server: Server) -> None:
+        await self._assembly.engine.idle(server)
+        await server.source.close()

@@ -1,0 +1,185 @@
+"""One call from a program, through every round of questions, to its last answer."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from counterfoil import rawjson
+from counterfoil.engine import answers
+from counterfoil.engine.calls import NO_EXTRA, Answer, Call, Verdict
+from counterfoil.engine.engine import OperationError, Stoppable, wait_for_answer
+from counterfoil.engine.results import text_for_model
+from counterfoil.engine.toolbox import Toolbox
+from counterfoil.ledger.interface import LedgerError
+from counterfoil.operations.operation import Operation
+from counterfoil.sdk.added import AddedServers
+from counterfoil.sdk.asking import HookChannel
+from counterfoil.sdk.home_loop import HomeLoop
+from counterfoil.sdk.hooks import Hooks, Progress
+from counterfoil.sdk.operations import Operations
+from counterfoil.sdk.outcomes import result_of
+from counterfoil.sdk.results import ToolResult
+from counterfoil.sources.function_context import UsageError
+from counterfoil.sources.interface import Caller, SourceError
+
+# More than any person would sit through; it ends a server that never stops asking.
+MAX_ROUNDS = 100
+# A round with no question means "ask me again", which should not be done at full speed.
+_EMPTY_ROUND_PAUSE_S = 0.25
+
+# Servers report progress only when asked. The source puts a token of its own in place of this.
+_WITH_PROGRESS = {"_meta": rawjson.Raw(b'{"progressToken":0}')}
+
+# Some providers refuse a tool result with no text.
+_NO_TEXT = "Done. The tool returned nothing."
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """What all the calls of one `Tools` share."""
+
+    toolbox: Toolbox
+    added: AddedServers
+    home: HomeLoop
+    hooks: Hooks
+    caller: Caller
+    operations: Operations
+
+
+class Calling:
+    """`result` and `text` run on the home loop, once. Cancelling either is Stop."""
+
+    def __init__(
+        self,
+        setting: Setting,
+        tool: str,
+        arguments: Mapping[str, Any] | str | None,
+        key: str | None = None,
+        progress: Callable[[Progress], None] | None = None,
+    ) -> None:
+        self.home = setting.home
+        self._setting = setting
+        self._tool = tool
+        self._arguments = arguments
+        self._key = key
+        self._progress = progress
+        self._waiter: Stoppable | None = None
+
+    async def result(self) -> ToolResult:
+        if not isinstance(self._tool, str):
+            raise UsageError("Call a tool by its name, as in call('create_ticket', {...}).")
+        if self._key is not None and not (isinstance(self._key, str) and self._key):
+            raise UsageError("A key is a text that is not empty, such as 'order-17'.")
+        if self._tool == self._setting.toolbox.naming.status_tool:
+            raise UsageError("The status tool is for models. A program uses tools.operations.")
+        return result_of(await self._answer(_encode(self._arguments)), self._setting.operations)
+
+    async def text(self) -> str:
+        try:
+            arguments = _encode(self._arguments)
+        except UsageError as error:
+            return answers.refused(error).text
+        return text_for_model(await self._answer(arguments)) or _NO_TEXT
+
+    def stop(self) -> None:
+        """The caller has left. If the answer had come, it is kept for the next identical call."""
+        if self._waiter is not None:
+            self._waiter.stop("stop")
+
+    async def _answer(self, arguments: bytes) -> Answer:
+        setting = self._setting
+        channel = HookChannel(self._tool, arguments, setting.hooks, self._progress)
+        operation_id = setting.toolbox.engine.new_operation_id()
+        call = Call(
+            self._tool,
+            arguments,
+            setting.caller,
+            self._key,
+            extra=_WITH_PROGRESS if channel.wants_progress else NO_EXTRA,
+            channel=channel,
+            operation_id=operation_id,
+        )
+        setting.added.variables[operation_id] = contextvars.copy_context()
+        try:
+            return await self._through_rounds(call, channel)
+        except asyncio.CancelledError:
+            self.stop()
+            raise
+        finally:
+            del setting.added.variables[operation_id]
+
+    async def _through_rounds(self, first: Call, channel: HookChannel) -> Answer:
+        call = first
+        while True:
+            answer = await self._submit(call)
+            operation, reply = answer.operation, answer.reply
+            if answer.verdict is not Verdict.REPLY or operation is None or reply is None:
+                return answer
+            if reply.kind == "task":
+                return answers.describe(operation)
+            if reply.kind != "input_required":
+                return answer
+            try:
+                extra = {**first.extra, **await self._respond(operation, reply.body, channel)}
+            except SourceError as error:
+                return await self._give_up(operation, error)
+            call = replace(first, extra=extra, operation_id=None)
+
+    async def _submit(self, call: Call) -> Answer:
+        def submit(deliver: Callable[[Answer], None]) -> Stoppable:
+            self._waiter = self._setting.toolbox.submit(call, deliver)
+            return self._waiter
+
+        return await wait_for_answer(submit)
+
+    async def _respond(
+        self, operation: Operation, question: bytes, channel: HookChannel
+    ) -> dict[str, rawjson.Raw]:
+        """The parameters of the next round."""
+        if operation.rounds > MAX_ROUNDS:
+            raise SourceError(f"the tool asked for input more than {MAX_ROUNDS} times")
+        respond = self._setting.added.answerers.get(operation.server, channel.request)
+        asked, responses = rawjson.loads(question), {}
+        try:
+            for name, request in (asked.get("inputRequests") or {}).items():
+                params = rawjson.dumps(request.get("params") or {})
+                responses[name] = rawjson.Raw(await respond(request["method"], params))
+        except SourceError:
+            raise
+        except Exception as error:
+            raise SourceError(
+                f"answering the tool's question raised {type(error).__name__}"
+            ) from error
+        extra = {"requestState": rawjson.Raw(rawjson.dumps(asked["requestState"]))}
+        if responses:
+            extra["inputResponses"] = rawjson.Raw(rawjson.dumps(responses))
+        else:
+            await asyncio.sleep(_EMPTY_ROUND_PAUSE_S)
+        return extra
+
+    async def _give_up(self, operation: Operation, cause: SourceError) -> Answer:
+        """A question is no proof that nothing ran, so the engine decides what the outcome is."""
+        engine = self._setting.toolbox.engine
+        with suppress(OperationError, LedgerError):
+            operation = await engine.halt(operation.id, by=self._setting.caller.principal)
+        return answers.describe(operation, None, cause)
+
+
+def _encode(arguments: Mapping[str, Any] | str | None) -> bytes:
+    try:
+        if isinstance(arguments, str):
+            text = arguments.strip().encode(errors="surrogatepass") or b"{}"
+            rawjson.members(text)
+            return text
+        if arguments is None or isinstance(arguments, Mapping):
+            return rawjson.dumps(dict(arguments or {}))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"The arguments are not a JSON object: {error}.") from None
+    raise UsageError(
+        f"The arguments are a {type(arguments).__name__}. Give a dict of them by name."
+    )

@@ -1,0 +1,68 @@
+"""What a call raises when it has no successful reply. The type says what to do next."""
+
+from typing import Any
+
+from counterfoil.errors import CounterfoilError
+from counterfoil.sdk.operation import Operation
+from counterfoil.sdk.operations import Operations, Resolution
+from counterfoil.sdk.results import ToolResult
+
+
+class RefusedError(CounterfoilError):
+    """The call was turned away before it became an operation. Nothing was sent."""
+
+
+class CallError(CounterfoilError):
+    """The call has an operation, and no successful reply. `__cause__` says why, where known."""
+
+    def __init__(self, message: str, operation: Operation, operations: Operations) -> None:
+        super().__init__(message)
+        self.operation = operation
+        self._operations = operations
+
+    async def lookup(self) -> Operation:
+        """Ask the destination now, and return what is known then."""
+        return await self._operations.lookup(self.operation)
+
+    async def resolve(self, outcome: Resolution, *, why: str, by: str | None = None) -> Operation:
+        """Record what a person found out."""
+        return await self._operations.resolve(self.operation, outcome, why=why, by=by)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Task queues pickle errors. The copy keeps the facts, without the way to the engine."""
+        facts = {name: value for name, value in vars(self).items() if name != "_operations"}
+        return _rebuild, (type(self), self.args), facts
+
+
+def _rebuild(kind: type[CallError], args: tuple[object, ...]) -> CallError:
+    return kind.__new__(kind, *args)
+
+
+class UnconfirmedError(CallError):
+    """The effect may or may not have happened. Find out before doing it another way."""
+
+
+class HeldError(UnconfirmedError):
+    """The call was not sent, because it repeats `operation`, which is still unconfirmed."""
+
+
+class NotExecutedError(CallError):
+    """The effect did not happen. It is safe to call again."""
+
+
+class KeyConflictError(CallError):
+    """The key belongs to `operation`, which has other arguments. This call was not sent."""
+
+
+class FailedError(CallError):
+    """The tool answered with an error, which says nothing about its effect."""
+
+    result: ToolResult | None = None
+    """The tool's reply, unless it has expired. A JSON-RPC error object is its `data`."""
+
+
+class ExecutedWithoutReplyError(CallError):
+    """The effect happened, and its reply is lost. Do not do it again."""
+
+    found: ToolResult | None = None
+    """What the lookup returned. None if a person resolved it, or the reply has expired."""

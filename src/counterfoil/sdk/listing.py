@@ -1,0 +1,46 @@
+"""A tool as a program or an agent framework sees it."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from counterfoil.operations.policy import Effect
+from counterfoil.sdk.calling import Calling
+from counterfoil.sources.function_context import UsageError
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Tool:
+    """One entry of `Tools.list`. It can be called for as long as those tools are open."""
+
+    name: str
+    description: str
+    input_schema: dict[str, Any]
+    server: str | None
+    """None for counterfoil's own status tool."""
+    effect: Effect
+    _prepare: Callable[[Mapping[str, Any] | str], Calling] = field(repr=False, compare=False)
+
+    async def call_for_model(self, arguments: Mapping[str, Any] | str) -> str:
+        """Call it with a model's arguments (an object or its JSON), and return what to tell it.
+
+        Every outcome is text, because frameworks hide or retry exceptions.
+        """
+        calling = self._prepare(arguments)
+        return await calling.home.run(calling.text(), calling.stop)
+
+    def call_for_model_blocking(self, arguments: Mapping[str, Any] | str) -> str:
+        calling = self._prepare(arguments)
+        return calling.home.block(calling.text(), calling.stop)
+
+
+def each_tool(tools: Iterable[Tool]) -> list[Tool]:
+    """Check what an adapter was given."""
+    if inspect.iscoroutine(tools):
+        tools.close()
+    elif isinstance(tools, Iterable):
+        listed = list(tools)
+        if all(isinstance(tool, Tool) for tool in listed):
+            return listed
+    raise UsageError("as_tools takes a listing. Write as_tools(await tools.list()).")

@@ -1,0 +1,69 @@
+"""`counterfoil.open`."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, TypeAlias
+
+from counterfoil.config.assembly import Assembly, assemble
+from counterfoil.config.loading import load
+from counterfoil.sdk.added import AddedServers
+from counterfoil.sdk.home_loop import HomeLoop
+from counterfoil.sdk.hooks import Hooks
+from counterfoil.sdk.tools import FUNCTIONS_SERVER, Tools
+
+OneConfig: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
+ConfigInput: TypeAlias = OneConfig | Sequence[OneConfig] | None
+LedgerInput: TypeAlias = str | os.PathLike[str] | None
+
+# Someone who pressed Ctrl-C waits only this long for cancelled work to report how it ended.
+_INTERRUPTED_DRAIN_S = 2.0
+
+
+@asynccontextmanager
+async def open(
+    config: ConfigInput = None,
+    ledger: LedgerInput = None,
+    *,
+    functions: Iterable[Callable[..., Any]] = (),
+    hooks: Hooks | None = None,
+) -> AsyncIterator[Tools]:
+    """Run counterfoil in this process.
+
+    `config` is an MCP client file, what one would hold, or a list of those. `ledger` is a file
+    or a PostgreSQL URL; by default it is the one that the commands use. Leaving gives calls under
+    way the config's `drain` time, records those that are unfinished, and ends the servers.
+    """
+    loaded = load(_inputs(config))
+    # The added sources end after the engine, which first cancels and records their calls.
+    async with AsyncExitStack() as sources, assemble(loaded, ledger) as assembly:
+        added, home = AddedServers(assembly), HomeLoop(asyncio.get_running_loop())
+        sources.push_async_callback(added.close)
+        drain_s = loaded.options.drain
+        try:
+            if listed := list(functions):
+                added.add_functions(FUNCTIONS_SERVER, listed)
+            yield Tools(assembly, added, home, hooks or Hooks())
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            drain_s = min(drain_s, _INTERRUPTED_DRAIN_S)
+            raise
+        finally:
+            await _drain(assembly, added, home, drain_s)
+
+
+async def _drain(assembly: Assembly, added: AddedServers, home: HomeLoop, seconds: float) -> None:
+    """A cancelled function gets the time too: its late result is evidence."""
+    try:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await assembly.engine.idle()
+                await added.functions_idle()
+    finally:
+        home.closed = True
+
+
+def _inputs(config: ConfigInput) -> Sequence[OneConfig]:
+    if isinstance(config, str | os.PathLike | Mapping):
+        return [] if config == {} else [config]
+    return config or []
