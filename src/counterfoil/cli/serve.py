@@ -1,0 +1,57 @@
+"""`counterfoil serve`: the MCP gateway, on stdio or over HTTP."""
+
+import asyncio
+import gc
+from collections.abc import Callable
+
+import click
+
+from counterfoil.cli.options import ledger_option, log_options
+from counterfoil.cli.served_config import served_config_options
+from counterfoil.config.model import Config
+from counterfoil.gateway.service import Door, Service
+from counterfoil.gateway.stdio import StdioDoor
+from counterfoil.wire.pipes import claim_stdio
+
+YOUNG_OBJECTS = 20_000
+"""Allocations between garbage collections. At Python's 700, every burst of calls causes some."""
+
+
+@click.command()
+@served_config_options
+@ledger_option
+@click.option(
+    "--http",
+    "address",
+    metavar="HOST:PORT",
+    help="Serve at /mcp on this address, not on stdio. Without a host it is 127.0.0.1.",
+)
+@log_options()
+def serve(read_config: Callable[[], Config], ledger: str | None, address: str | None) -> None:
+    """Serve the tools of your MCP servers, recording every call.
+
+    The config is read again when its files change, and on SIGHUP. SIGTERM, SIGINT and the end of
+    stdin let calls in flight finish for a while, and record those that do not.
+    """
+    door = _door(address)
+    config = read_config()
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
+    with asyncio.Runner(loop_factory=_new_loop) as runner:
+        runner.run(Service(door, read_config).run(config, ledger))
+
+
+def _door(address: str | None) -> Door:
+    if address is None:
+        return StdioDoor(claim_stdio())
+    from counterfoil.gateway.http.door import HttpDoor
+
+    return HttpDoor(address)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()

@@ -1,0 +1,1 @@
+"""The door that is an MCP server: on stdio, or over HTTP."""

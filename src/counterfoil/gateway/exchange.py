@@ -1,0 +1,188 @@
+"""One request of a caller, from its arrival to its reply. It is the way back to the caller."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any
+
+from counterfoil import rawjson
+from counterfoil.engine.calls import StopReason
+from counterfoil.engine.engine import Stoppable
+from counterfoil.errors import CounterfoilError
+from counterfoil.gateway.asking import ask_person, require_capability
+from counterfoil.gateway.codes import CALLER_GONE, SERVER_FAILED
+from counterfoil.gateway.directory import SERVER_INFO, Upstream, explain
+from counterfoil.gateway.outlet import Outlet
+from counterfoil.gateway.params import Members, value_of
+from counterfoil.gateway.rounds import Rounds
+from counterfoil.gateway.sampling import SAMPLE
+from counterfoil.protocols.mcp import names
+from counterfoil.protocols.mcp.translation import error_for, result_for
+from counterfoil.sources.interface import Caller, Choice, Reply
+from counterfoil.wire.messages import (
+    INTERNAL_ERROR,
+    RequestId,
+    RpcError,
+    encode_error,
+    encode_notification,
+    encode_result,
+)
+
+if TYPE_CHECKING:
+    from counterfoil.gateway.session import Session
+
+logger = logging.getLogger(__name__)
+
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+_PROGRESS, _LOG = "notifications/progress", "notifications/message"
+
+
+class Exchange:
+    """Ends once, by `reply`, `fail` or `stop`.
+
+    `outlet` is None when it has ended, and while a modern caller is away answering a question.
+    That caller's next request then gives it a new id and outlet.
+    """
+
+    __slots__ = (
+        "caller",
+        "id",
+        "meta",
+        "method",
+        "modern",
+        "outlet",
+        "params",
+        "rounds",
+        "session",
+        "task",
+        "upstream",
+        "waiter",
+    )
+
+    def __init__(
+        self,
+        session: "Session",
+        request_id: RequestId,
+        method: str,
+        params: Members,
+        meta: Members,
+        caller: Caller,
+        modern: bool,
+        outlet: Outlet,
+    ) -> None:
+        self.session = session
+        self.id = request_id
+        self.method = method
+        self.params = params
+        self.meta = meta
+        self.caller = caller
+        self.modern = modern
+        self.outlet: Outlet | None = outlet
+        self.upstream: Upstream | None = None
+        self.waiter: Stoppable | None = None
+        self.task: asyncio.Task[None] | None = None
+        self.rounds: Rounds | None = None
+
+    def run(self, work: Coroutine[Any, Any, Reply | None]) -> None:
+        """Go on in a task. What it returns or raises is the reply; None leaves that to others."""
+        self.task = asyncio.create_task(self._run(work))
+        self.task.add_done_callback(lambda _: work.close())  # it may be stopped before it starts
+
+    async def _run(self, work: Coroutine[Any, Any, Reply | None]) -> None:
+        try:
+            reply = await work
+            if reply is not None:
+                (self.fail if reply.kind == "rpc_error" else self.reply)(reply.body)
+        except RpcError as error:
+            self.fail(error.body)
+        except CounterfoilError as error:
+            self.fail(RpcError(SERVER_FAILED, explain(error)).body)
+        except Exception:
+            logger.exception("%s could not be served", self.method)
+            self.fail(RpcError(INTERNAL_ERROR, "counterfoil failed. Its log has the cause.").body)
+
+    def reply(self, result: bytes) -> None:
+        self.end(result_for(self.caller.protocol_version, self.method, result, SERVER_INFO), False)
+
+    def fail(self, error: bytes) -> None:
+        self.end(error_for(self.caller.protocol_version, error), True)
+
+    def end(self, body: bytes, is_error: bool) -> None:
+        """Send the last word as it is. The engine hears if the caller cannot have received it."""
+        waiter, self.waiter = self.waiter, None
+        if self.rounds is None or not self.rounds.keep_for_return(body, is_error):
+            self.write(body, is_error, waiter)
+            self.session.gateway.ended(self)
+        elif waiter is not None:
+            waiter.stop("disconnect")
+
+    def write(self, body: bytes, is_error: bool, call: Stoppable | None) -> None:
+        """Answer the present request. `call` is stopped if the answer does not get through."""
+        outlet, self.outlet = self.outlet, None
+        if outlet is None:
+            return
+        self.session.answered(self, call)
+        if is_error:
+            outlet.finish(encode_error(self.id, body), RpcError.from_body(body).code, call)
+        else:
+            outlet.finish(encode_result(self.id, body), None, call)
+
+    def stop(self, reason: StopReason = "stop") -> None:
+        """The caller waits no longer."""
+        waiter, self.waiter = self.waiter, None
+        if waiter is not None:
+            waiter.stop(reason)
+        if self.task is not None:
+            self.task.cancel()
+        if self.rounds is not None:
+            self.rounds.close()
+        outlet, self.outlet = self.outlet, None
+        if outlet is not None:
+            self.session.answered(self, None)
+            outlet.finish(None)
+        self.session.gateway.ended(self)
+
+    # What follows is the `Channel`.
+
+    def notify(self, method: str, params: bytes) -> None:
+        outlet = self.outlet
+        if outlet is None or (outlet.congested and method in (_PROGRESS, _LOG)):
+            return
+        if self.modern and method == _LOG and not self._wants_log(params):
+            return
+        if self.rounds is not None and method == _PROGRESS:
+            if "progressToken" not in self.meta:
+                return
+            token = self.meta["progressToken"]  # each round brings its own
+            params = rawjson.dumps({**rawjson.members(params), "progressToken": token})
+        outlet.send(encode_notification(method, params))
+
+    def _wants_log(self, params: bytes) -> bool:
+        wanted = value_of(self.meta, names.LOG_LEVEL)
+        if wanted not in LOG_LEVELS:
+            return False
+        level = value_of(rawjson.members(params), "level")
+        return level not in LOG_LEVELS[: LOG_LEVELS.index(wanted)]
+
+    async def request(self, method: str, params: bytes) -> bytes:
+        if method == SAMPLE:
+            params = await self.admit_sampling(params)
+        return await self._put(method, params)
+
+    async def ask(self, question: str, *, offer_always: bool = False) -> Choice | None:
+        return await ask_person(self.caller, self._put, question, offer_always=offer_always)
+
+    async def admit_sampling(self, params: bytes) -> bytes:
+        gateway = self.session.gateway
+        upstream = self.upstream or await gateway.tools.upstream_of(self)
+        return await gateway.admit_sampling(upstream, self.caller.principal, params, self.ask)
+
+    async def _put(self, method: str, params: bytes) -> bytes:
+        require_capability(self.caller, method)
+        if not self.modern:
+            return await self.session.request(method, params, self.outlet)
+        if self.rounds is None:
+            if self.outlet is None:
+                raise RpcError(CALLER_GONE, "The client no longer waits for this request.")
+            self.rounds = Rounds(self, self.session.gateway.round_states)
+        return await self.rounds.ask(method, params)

@@ -1,0 +1,1 @@
+"""The gateway over streamable HTTP. Imported only for `--http`."""

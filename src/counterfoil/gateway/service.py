@@ -1,0 +1,122 @@
+"""The life of `counterfoil serve`: start, reload while serving, drain, and record what is left."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Protocol
+
+from counterfoil.config.assembly import Assembly, assemble
+from counterfoil.config.model import Config
+from counterfoil.errors import CounterfoilError
+from counterfoil.gateway.gateway import Gateway
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.5
+"""How often the config's files are looked at. Polling also sees renames and swapped symlinks."""
+
+
+class Door(Protocol):
+    """A transport on which callers arrive."""
+
+    async def open(self, gateway: Gateway, on_end: Callable[[], None]) -> None:
+        """Start serving. `on_end` is called if no caller can come any more."""
+
+    def configure(self, config: Config) -> None:
+        """Take on a config's settings, or raise `CounterfoilError` and keep the old ones."""
+
+    async def close(self) -> None:
+        """Write what is left, and stop."""
+
+
+class Service:
+    """The first reason to stop starts the drain. A second signal cuts it short."""
+
+    def __init__(self, door: Door, read_config: Callable[[], Config]) -> None:
+        self._door = door
+        self._read_config = read_config
+        self._stop = asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._reload = asyncio.Event()
+
+    async def run(self, config: Config, ledger: str | None) -> None:
+        self._handle_signals()
+        self._door.configure(config)
+        # The door closes last, as closing the engine gives unfinished calls their answers.
+        async with AsyncExitStack() as closing, assemble(config, ledger) as assembly:
+            gateway = Gateway(assembly)
+            await self._door.open(gateway, self._stop.set)
+            closing.push_async_callback(self._door.close)
+            closing.callback(gateway.close)
+            reloading = asyncio.create_task(self._follow_config(assembly))
+            await self._stop.wait()
+            reloading.cancel()
+            await self._drain(gateway)
+
+    async def _drain(self, gateway: Gateway) -> None:
+        waits = [asyncio.create_task(gateway.drain()), asyncio.create_task(self._hurry.wait())]
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        for wait in waits:
+            wait.cancel()
+
+    def _handle_signals(self) -> None:
+        loop = asyncio.get_running_loop()
+        handlers = {
+            "SIGINT": self._interrupt,
+            "SIGTERM": self._interrupt,
+            "SIGHUP": self._reload.set,
+        }
+        for name, handle in handlers.items():
+            if number := getattr(signal, name, None):
+                try:
+                    loop.add_signal_handler(number, handle)
+                except NotImplementedError:  # Windows
+                    signal.signal(number, lambda *_, h=handle: loop.call_soon_threadsafe(h))
+
+    def _interrupt(self) -> None:
+        (self._hurry if self._stop.is_set() else self._stop).set()
+
+    async def _follow_config(self, assembly: Assembly) -> None:
+        seen = _stamps(assembly.config.files)
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._reload.wait(), POLL_SECONDS)
+            now = _stamps(assembly.config.files)
+            if self._reload.is_set() or now != seen:
+                self._reload.clear()
+                await self._load_again(assembly)
+                seen = {
+                    file: now.get(file, stamp)
+                    for file, stamp in _stamps(assembly.config.files).items()
+                }
+
+    async def _load_again(self, assembly: Assembly) -> None:
+        try:
+            config = await asyncio.to_thread(self._read_config)
+            _refuse_newly_broken(assembly.config, config)
+            self._door.configure(config)
+            await assembly.reload(config)
+        except CounterfoilError as error:
+            logger.error("The config was not reloaded, and the old one stays. %s", error)
+            return
+        logger.info("The config was reloaded.")
+
+
+def _refuse_newly_broken(old: Config, new: Config) -> None:
+    """A slip while editing an entry must not take its working server away."""
+    if causes := [cause for name, cause in new.broken.items() if name in old.servers]:
+        raise CounterfoilError("\n".join(causes))
+
+
+def _stamps(files: Iterable[Path]) -> dict[Path, tuple[int, int, int] | None]:
+    stamps: dict[Path, tuple[int, int, int] | None] = {}
+    for file in files:
+        try:
+            status = file.stat()
+            stamps[file] = (status.st_mtime_ns, status.st_size, status.st_ino)
+        except OSError:
+            stamps[file] = None
+    return stamps

@@ -1,0 +1,141 @@
+"""`tools/list` and `tools/call`. A call goes to the engine and nowhere else, with no task."""
+
+import re
+from functools import partial
+
+from counterfoil import rawjson
+from counterfoil.engine.calls import Answer, Call
+from counterfoil.engine.results import OPERATION_META, mcp_reply
+from counterfoil.engine.toolbox import Offer, Toolbox
+from counterfoil.gateway.catalog import refuse_cursor
+from counterfoil.gateway.directory import Directory, Upstream, explain
+from counterfoil.gateway.exchange import Exchange
+from counterfoil.gateway.inputs import next_round, vetted
+from counterfoil.gateway.params import MAX_CALLERS, Members, text_of, value_of
+from counterfoil.gateway.relay import result
+from counterfoil.gateway.tasks import Tasks
+from counterfoil.protocols.mcp.headers import Mirrors, mirrors_of
+from counterfoil.protocols.mcp.translation import result_for, tool_for
+from counterfoil.rawjson import Raw
+from counterfoil.sources.interface import Caller, Reply
+from counterfoil.wire.messages import INVALID_PARAMS, RpcError
+
+KEY_META, KEY_PARAM = "counterfoil/key", "idempotencyKey"
+FAILURES_META = "counterfoil/failures"
+_TRACEPARENT = re.compile(rb'"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-')
+
+
+class Tools:
+    def __init__(self, toolbox: Toolbox, directory: Directory, tasks: Tasks) -> None:
+        self._toolbox = toolbox
+        self._directory = directory
+        self._tasks = tasks
+        self._listed: dict[Caller, dict[str, Offer]] = {}
+
+    def forget_listings(self) -> None:
+        self._listed.clear()
+
+    async def list(self, exchange: Exchange) -> Reply:
+        refuse_cursor(exchange)
+        version = exchange.caller.protocol_version
+        offers = await self._list(exchange.caller)
+        tools = [Raw(tool_for(version, offer.definition)) for offer in offers.values()]
+        failures = self._directory.broken | {
+            name: explain(cause) for name, cause in self._toolbox.failures.items()
+        }
+        return result({"tools": tools} | ({"_meta": {FAILURES_META: failures}} if failures else {}))
+
+    async def _list(self, caller: Caller) -> dict[str, Offer]:
+        offers = {offer.name: offer for offer in await self._toolbox.list_tools(caller)}
+        if len(self._listed) >= MAX_CALLERS:
+            self._listed.clear()
+        self._listed[caller] = offers
+        return offers
+
+    async def upstream_of(self, exchange: Exchange) -> Upstream | None:
+        if self._directory.sole:
+            return self._directory.sole
+        name = text_of(exchange.params, "name")
+        offer = self._listed.get(exchange.caller, {}).get(name)
+        offer = offer or (await self._list(exchange.caller)).get(name)
+        return self._directory.named(offer.server.name) if offer and offer.server else None
+
+    async def mirrors(self, name: str, caller: Caller) -> Mirrors:
+        """The `Mcp-Param-*` headers of a tool, as this caller was last shown it."""
+        offer = (self._listed.get(caller) or await self._list(caller)).get(name)
+        try:
+            return mirrors_of(offer.definition) if offer else {}
+        except ValueError:  # clients ignore such annotations
+            return {}
+
+    def call(self, exchange: Exchange, params: Members | None = None, number: int = 1) -> None:
+        """`params` and `number` are those of a later round that we make for a legacy caller."""
+        extra = (params or exchange.params).copy()
+        name = text_of(extra, "name")
+        del extra["name"]
+        arguments: bytes | None = bytes(extra.pop("arguments", b"null"))
+        if arguments == b"null":
+            arguments = None
+        elif arguments and arguments[:1] != b"{":
+            raise RpcError(INVALID_PARAMS, "'arguments' must be a JSON object.")
+        meta, key, trace_id = exchange.meta, None, None
+        if KEY_META in meta or KEY_PARAM in extra:
+            key = _take_key(extra, meta)
+        if "traceparent" in meta and (trace := _TRACEPARENT.match(meta["traceparent"])):
+            trace_id = trace[1].decode()
+        request_id = str(exchange.id) if isinstance(exchange.id, float) else exchange.id
+        call = Call(name, arguments, exchange.caller, key, request_id, extra, exchange, trace_id)
+        exchange.waiter = self._toolbox.submit(call, partial(self._deliver, exchange, number))
+
+    def _deliver(self, exchange: Exchange, number: int, answer: Answer) -> None:
+        is_error, body = mcp_reply(answer)
+        reply, operation = answer.reply, answer.operation
+        if is_error:
+            exchange.fail(body)
+            return
+        if reply is not None and operation is not None:
+            if reply.kind == "input_required" and _asks(body):
+                exchange.run(self._on_question(exchange, number, body))
+                return
+            if reply.kind == "task" and operation.task_id:
+                self._tasks.note(operation.principal, operation.task_id, operation.server)
+        exchange.end(result_for(exchange.caller.protocol_version, "tools/call", body), False)
+
+    async def _on_question(self, exchange: Exchange, number: int, body: bytes) -> Reply | None:
+        try:
+            if exchange.modern:
+                return Reply("input_required", await vetted(exchange, body))
+            params = await next_round(exchange, exchange.params, body, number)
+        except RpcError as error:
+            return _unanswered(body, error)
+        self.call(exchange, params, number + 1)
+        return None
+
+
+def _take_key(extra: Members, meta: Members) -> str | None:
+    """The key is for us. A server that honoured it too would not run a linked operation."""
+    keys = [value_of(meta, KEY_META), value_of(extra, KEY_PARAM)]
+    given = [key for key in keys if key is not None]
+    if not all(isinstance(key, str) and key for key in given):
+        raise RpcError(INVALID_PARAMS, "An idempotency key must be a string that is not empty.")
+    if len(set(given)) > 1:
+        raise RpcError(INVALID_PARAMS, f"'{KEY_META}' and '{KEY_PARAM}' differ. Give one of them.")
+    extra.pop(KEY_PARAM, None)
+    if KEY_META in meta:
+        extra["_meta"] = Raw(rawjson.dumps({k: v for k, v in meta.items() if k != KEY_META}))
+    return given[0] if given else None
+
+
+def _asks(body: bytes) -> bool:
+    """The engine may have put its own words in place of a question that is no longer open."""
+    return bool(value_of(rawjson.members(body), "resultType") == "input_required")
+
+
+def _unanswered(question: bytes, cause: RpcError) -> Reply:
+    operation = value_of(rawjson.members(question), "_meta")[OPERATION_META]
+    text = (
+        f"Not finished: the tool asked for input and did not get it. {cause} It may have done"
+        f" part of its work before it asked (operation {operation['id']})."
+    )
+    content = [{"type": "text", "text": text}]
+    return result({"content": content, "isError": True, "_meta": {OPERATION_META: operation}})
