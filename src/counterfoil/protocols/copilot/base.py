@@ -10,13 +10,13 @@ from typing import Any, Final, TypeVar
 import msgspec
 
 from counterfoil import rawjson
-from counterfoil.errors import CounterfoilError
+from counterfoil.wire import messages
 
 PROTOCOL_VERSION: Final = 3
 
-METHOD_NOT_FOUND = -32601
-INVALID_PARAMS = -32602
-INTERNAL_ERROR = -32603
+METHOD_NOT_FOUND = messages.METHOD_NOT_FOUND
+INVALID_PARAMS = messages.INVALID_PARAMS
+INTERNAL_ERROR = messages.INTERNAL_ERROR
 FAILED = -32000
 UNAUTHORIZED = -32001
 REQUEST_CANCELLED = -32800
@@ -47,13 +47,11 @@ class SessionParams(Message):
     session_id: str
 
 
-class RequestError(CounterfoilError):
+class RequestError(messages.RpcError):
     """A request was refused or failed. On a wire it is the JSON-RPC error object."""
 
     def __init__(self, message: str, code: int = FAILED, data: Any = None) -> None:
-        super().__init__(message)
-        self.code = code
-        self.data = data
+        super().__init__(code, message, data)
 
 
 def read(data: bytes, shape: type[T]) -> T:

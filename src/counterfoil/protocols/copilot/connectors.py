@@ -65,6 +65,7 @@ class ContinueParams(SessionParams):
 
 class ReconcileParams(AccountParams):
     refresh_catalog: bool | None = None
+    force_connector_name: str | None = None
 
 
 class ConnectorResult(Message):

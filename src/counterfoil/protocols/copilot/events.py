@@ -155,7 +155,7 @@ class ToolFailure(Message):
 
 
 class ToolComplete(Message):
-    """The one result of a tool call. Its text is what the model reads."""
+    """The one result of a tool call. The model reads `result`, or else `error`."""
 
     tool_call_id: str
     success: bool
@@ -168,6 +168,12 @@ class ToolRevised(ToolComplete):
     """Later evidence settled a call. This takes the place of its result, and starts no turn."""
 
 
+class HostToolOperation(Message):
+    operation_id: str
+    key: str | int | None = None
+    """The value at the tool's `key_argument`."""
+
+
 class HostToolRequested(Message):
     request_id: str
     session_id: str
@@ -175,7 +181,7 @@ class HostToolRequested(Message):
     tool_name: str
     arguments: Any = None
     traceparent: str | None = None
-    counterfoil: Receipt | None = None
+    counterfoil: HostToolOperation | None = None
 
 
 class HostToolCompleted(Message):

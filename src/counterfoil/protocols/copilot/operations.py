@@ -8,21 +8,37 @@ OutcomeName = Literal["pending", "executed", "failed", "not_executed", "unconfir
 
 
 class OperationSummary(Message):
+    """The fields of `counterfoil ops list --json`."""
+
     id: str
     server: str
     tool: str
-    effect: str
     outcome: OutcomeName
+    attention: Literal["unconfirmed", "approval", "contradicted"] | None
+    effect: str
+    principal: str
     created_at: str
-    needs_attention: bool
+    outcome_at: str
+    attempts: int
+    stopped: bool
     released: bool
+    destination_key: str | int | None
+    follows: str | None
+    trace_id: str
 
 
 class EvidenceEntry(Message):
-    kind: str
+    sequence: int
     at: str
-    detail: str | None = None
-    by: str | None = None
+    lane: Literal["caller", "worker", "destination"]
+    kind: str
+    text: str
+    outcome: OutcomeName | None
+    detail: str | None
+    by: str | None
+    request_id: str | int | None
+    protocol_version: str | None
+    task_id: str | None
 
 
 class ListOperationsParams(Message):

@@ -21,7 +21,8 @@ class PingParams(Message):
 
 class PingResult(Message):
     message: str
-    timestamp: str
+    timestamp: str | int
+    """RFC 3339. Unix milliseconds for the older clients that never call `connect`."""
     protocol_version: int
 
 

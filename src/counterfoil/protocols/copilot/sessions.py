@@ -33,7 +33,7 @@ class Provider(Confidential):
     headers: dict[str, str] | None = None
     model_id: str | None = None
     wire_model: str | None = None
-    max_output_tokens: int | None = None
+    max_output_tokens: float | None = None
     azure: AzureOptions | None = None
     has_bearer_token_provider: bool | None = None
     api_key_command: Any = None
@@ -65,10 +65,10 @@ class OwnSettings(Message):
     """Run tools without asking, as long as no attached client has a permission handler."""
     host_timeout_ms: int | None = None
     """How long a host may take over a tool call or a permission request."""
+    headers_timeout_ms: int | None = None
+    """How long a host may take over a request for headers."""
     max_rounds: int | None = None
     """How many times the model may be called for one message."""
-    connectors: bool | None = None
-    """Turns the experimental connector methods on or off for this session."""
 
 
 class Options(Confidential):

@@ -12,12 +12,21 @@ class ToolResult(Message):
     error: str | None = None
 
 
+class AnswerDetails(Message):
+    outcome: Literal["not_executed", "unconfirmed"] | None = None
+    """What the host knows about its error: that nothing ran, or that it cannot tell."""
+    structured_content: Any = None
+    """The result as data, for a lookup. By default it is the result's text, if that is JSON."""
+
+
 class ToolAnswerParams(SessionParams):
     """The first answer to a request gets `success: true`. Any other becomes evidence only."""
 
     request_id: str
     result: str | ToolResult | None = None
     error: str | None = None
+    """What the handler raised. As the SDKs promise, the model does not see it."""
+    counterfoil: AnswerDetails | None = None
 
 
 class HandlerEndedParams(SessionParams):

@@ -1,0 +1,1 @@
+"""The door for the GitHub Copilot SDKs: their JSON-RPC protocol on stdio and TCP."""

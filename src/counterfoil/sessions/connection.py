@@ -1,0 +1,93 @@
+"""One client's requests: checked, decoded and dispatched, the same on every transport."""
+
+import logging
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Any
+
+from counterfoil import rawjson
+from counterfoil.errors import CounterfoilError
+from counterfoil.protocols.copilot.base import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    UNAUTHORIZED,
+    Message,
+    RequestError,
+    read,
+)
+from counterfoil.protocols.copilot.sessions import OpenParams, Options
+from counterfoil.protocols.copilot.table import METHODS
+from counterfoil.sessions.hosts import Client
+from counterfoil.sessions.methods.registry import HANDLERS
+from counterfoil.sessions.session import Session
+from counterfoil.sessions.settings import refuse_guards
+
+if TYPE_CHECKING:
+    from counterfoil.sessions.service import SessionService
+
+log = logging.getLogger(__name__)
+
+
+class Connection:
+    def __init__(self, service: "SessionService", client: Client, token: str | None) -> None:
+        self.service = service
+        self.engine = service.shared.engine
+        self.client = client
+        self.token = token
+        self.connected = False
+        """`connect` has succeeded."""
+
+    async def request(self, method: str, params: bytes | None = None) -> bytes:
+        """The result as JSON. Raises `RequestError`.
+
+        A request starts its work before it first waits, so requests take effect in their order.
+        Cancelling one ends a wait or a poll, never a turn.
+        """
+        if self.client.gone:
+            raise RequestError("The connection is closed.")
+        if self.token is not None and not self.connected and method != "connect":
+            raise RequestError("Call connect with the connection token first.", UNAUTHORIZED)
+        if method not in METHODS:
+            raise RequestError(
+                f"The method {method[:100]} is not supported. counterfoil implements a subset of"
+                " the Copilot SDK protocol, which its docs/runtime.md lists.",
+                METHOD_NOT_FOUND,
+            )
+        try:
+            return rawjson.dumps(await HANDLERS[method](self, _decode(method, params)))
+        except RequestError:
+            raise
+        except CounterfoilError as error:
+            raise RequestError(str(error)) from error
+        except Exception as error:
+            log.exception("%s failed", method)
+            message = f"An internal error ({type(error).__name__}). The runtime's log has more."
+            raise RequestError(message, INTERNAL_ERROR) from error
+
+    def close(self) -> Awaitable[object]:
+        """The client is gone. That takes effect at once; the result waits for the cleaning up."""
+        self.client.gone = True
+        return self.service.drop(self.client)
+
+    def attached(self, session_id: str) -> Session | None:
+        session = self.service.sessions.get(session_id)
+        return session if session is not None and self.client in session.hosts else None
+
+    def session(self, session_id: str) -> Session:
+        if (session := self.attached(session_id)) is None:
+            raise RequestError(
+                f"Session not found: {session_id[:300]} is not open on this connection. Resume it."
+            )
+        return session
+
+
+def _decode(method: str, params: bytes | None) -> Message:
+    data = b"{}" if not params or params == b"null" else params
+    try:
+        decoded = read(data, METHODS[method].params)
+    except ValueError as error:
+        raise RequestError(f"Invalid params for {method}: {error}", INVALID_PARAMS) from None
+    if isinstance(decoded, Options | OpenParams):
+        given = read(data, dict[str, Any])
+        refuse_guards(given.get("options") or {} if isinstance(decoded, OpenParams) else given)
+    return decoded

@@ -1,0 +1,1 @@
+"""What each method of `protocols.copilot.table` does. `registry` ties a name to its function."""

@@ -1,0 +1,59 @@
+"""What hosts answer: tool results, permissions and headers, and which events they take up."""
+
+from counterfoil.protocols.copilot import mcp, sessions, tools
+from counterfoil.protocols.copilot.base import Success
+from counterfoil.sessions.connection import Connection
+from counterfoil.sessions.header_refresh import HEADERS_REQUIRED
+from counterfoil.sessions.methods.registry import serves
+from counterfoil.sources.host import operation_of, reply_of
+
+
+@serves("session.tools.handlePendingToolCall")
+async def answer_tool_call(connection: Connection, params: tools.ToolAnswerParams) -> Success:
+    session, request_id = connection.attached(params.session_id), params.request_id
+    if session is not None and session.tools.host.answer(connection.client, params):
+        return Success(True)
+    await connection.engine.late_report(operation_of(request_id), request_id, reply_of(params))
+    return Success(False)
+
+
+@serves("counterfoil.tools.handlerEnded")
+async def handler_ended(connection: Connection, params: tools.HandlerEndedParams) -> Success:
+    session, request_id = connection.attached(params.session_id), params.request_id
+    if session is not None and session.tools.host.handler_ended(connection.client, request_id):
+        return Success(True)
+    return Success(await connection.engine.late_report(operation_of(request_id), request_id, None))
+
+
+@serves("session.permissions.handlePendingPermissionRequest")
+async def answer_permission(
+    connection: Connection, params: tools.PermissionAnswerParams
+) -> Success:
+    session = connection.attached(params.session_id)
+    return Success(bool(session and session.permissions.answer(params.request_id, params.result)))
+
+
+@serves("session.mcp.headers.handlePendingHeadersRefreshRequest")
+async def answer_headers(connection: Connection, params: mcp.HeadersAnswerParams) -> Success:
+    session = connection.attached(params.session_id)
+    return Success(bool(session and session.headers.answer(params.request_id, params.result)))
+
+
+@serves("session.eventLog.registerInterest")
+async def register_interest(
+    connection: Connection, params: sessions.RegisterInterestParams
+) -> sessions.Interest:
+    hosts = connection.session(params.session_id).hosts
+    return sessions.Interest(hosts.register_interest(connection.client, params.event_type))
+
+
+@serves("session.eventLog.releaseInterest")
+async def release_interest(
+    connection: Connection, params: sessions.ReleaseInterestParams
+) -> Success:
+    """Releasing twice is no error."""
+    if (session := connection.attached(params.session_id)) is not None:
+        session.hosts[connection.client].interests.pop(params.handle, None)
+        if not session.hosts.listen_for(HEADERS_REQUIRED):
+            session.headers.fail_all()
+    return Success(True)

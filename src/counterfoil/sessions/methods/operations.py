@@ -1,0 +1,87 @@
+"""Our own methods, by which a host sees and settles operations."""
+
+import msgspec
+
+from counterfoil.engine.views import view_history, view_operation
+from counterfoil.ledger.interface import Query
+from counterfoil.operations.evidence import Outcome
+from counterfoil.operations.operation import Operation
+from counterfoil.protocols.copilot.base import INVALID_PARAMS, RequestError
+from counterfoil.protocols.copilot.operations import (
+    EvidenceEntry,
+    ListOperationsParams,
+    OperationList,
+    OperationParams,
+    OperationReport,
+    OperationSummary,
+    ReleaseParams,
+    ResolveParams,
+)
+from counterfoil.sessions.connection import Connection
+from counterfoil.sessions.conversation import Conversation
+from counterfoil.sessions.methods.lifecycle import stored_events
+from counterfoil.sessions.methods.registry import serves
+
+MAX_PAGE = 10_000
+_SOMEBODY = "a session's host"
+
+
+@serves("counterfoil.operations.list")
+async def list_operations(connection: Connection, params: ListOperationsParams) -> OperationList:
+    limit = 100 if params.limit is None else params.limit
+    if not 0 < limit <= MAX_PAGE:
+        raise RequestError(f"limit must be from 1 to {MAX_PAGE}.", INVALID_PARAMS)
+    outcome = Outcome(params.outcome) if params.outcome else None
+    query = Query(outcome=outcome, before_id=params.before_id, limit=limit)
+    if params.session_id is None:
+        found = await connection.engine.select(query)
+    else:
+        found = await _of_session(connection, params.session_id, query)
+    return OperationList([_summary(operation) for operation in found])
+
+
+async def _of_session(connection: Connection, session_id: str, query: Query) -> list[Operation]:
+    conversation = Conversation(await stored_events(connection, session_id))
+    found: list[Operation] = []
+    for operation_id in sorted(set(filter(None, conversation.operation_ids.values())))[::-1]:
+        if query.before_id is not None and operation_id >= query.before_id:
+            continue
+        history = await connection.engine.history(operation_id)
+        if history is not None and query.outcome in (None, history.operation.outcome):
+            found.append(history.operation)
+            if len(found) == query.limit:
+                break
+    return found
+
+
+@serves("counterfoil.operations.show")
+async def show(connection: Connection, params: OperationParams) -> OperationReport:
+    history = await connection.engine.history(params.operation_id)
+    if history is None:
+        raise RequestError(f"There is no operation {params.operation_id[:80]!r}.", INVALID_PARAMS)
+    entries = [msgspec.to_builtins(entry) for entry in view_history(history).evidence]
+    return OperationReport(_summary(history.operation), [EvidenceEntry(**e) for e in entries])
+
+
+@serves("counterfoil.operations.lookUp")
+async def look_up(connection: Connection, params: OperationParams) -> OperationReport:
+    await connection.engine.look_up(params.operation_id)
+    return await show(connection, params)
+
+
+@serves("counterfoil.operations.resolve")
+async def resolve(connection: Connection, params: ResolveParams) -> OperationReport:
+    outcome, by = Outcome(params.outcome), params.by or _SOMEBODY
+    await connection.engine.resolve(params.operation_id, outcome, by=by, why=params.why)
+    return await show(connection, params)
+
+
+@serves("counterfoil.operations.release")
+async def release(connection: Connection, params: ReleaseParams) -> OperationReport:
+    by, always = params.by or _SOMEBODY, bool(params.always)
+    await connection.engine.release(params.operation_id, by=by, always=always)
+    return await show(connection, params)
+
+
+def _summary(operation: Operation) -> OperationSummary:
+    return OperationSummary(**msgspec.to_builtins(view_operation(operation)))

@@ -1,0 +1,89 @@
+"""The one result of a tool call: made from the engine's answer, or repaired from the ledger."""
+
+from msgspec.structs import astuple
+
+from counterfoil.engine.calls import Answer, Verdict
+from counterfoil.engine.engine import Engine
+from counterfoil.engine.results import text_for_model
+from counterfoil.ledger.interface import LedgerError
+from counterfoil.operations.evidence import Outcome
+from counterfoil.protocols.copilot.events import (
+    PermissionCompleted,
+    Receipt,
+    ToolComplete,
+    ToolFailure,
+    ToolOutput,
+    ToolRevised,
+    TurnEnd,
+)
+from counterfoil.sessions.conversation import UNSETTLED_CODES, Conversation
+from counterfoil.sessions.journal import Emit
+from counterfoil.sessions.permissions import CANCELLED
+from counterfoil.sources.host import handler_error_of
+
+# Each costs a read before every turn. An older one keeps its text, which names its operation.
+MAX_REVISITED = 1000
+
+_ANSWERED = (Verdict.REPLY, Verdict.REPLAYED, Verdict.SETTLED)
+
+
+def not_run(tool_call_id: str, why: str, code: str = "not_executed") -> ToolComplete:
+    return ToolComplete(tool_call_id, False, error=ToolFailure(f"Not executed: {why}", code))
+
+
+def result_of(tool_call_id: str, answer: Answer) -> ToolComplete:
+    text, operation, reply = text_for_model(answer), answer.operation, answer.reply
+    receipt = None
+    if operation is not None:
+        receipt = Receipt(operation.id, operation.outcome.value, answer.replayed or None)
+    answered = answer.verdict in _ANSWERED
+    if answered and operation is not None:
+        succeeded = operation.outcome is Outcome.EXECUTED
+    else:
+        succeeded = answered and reply is not None and reply.kind == "result"
+    if succeeded:
+        return ToolComplete(tool_call_id, True, ToolOutput(text), None, receipt)
+    code = "failed" if answered else answer.verdict.value
+    if reply is not None and (raised := handler_error_of(reply)):
+        return ToolComplete(
+            tool_call_id, False, ToolOutput(text), ToolFailure(raised, code), receipt
+        )
+    return ToolComplete(tool_call_id, False, None, ToolFailure(text, code), receipt)
+
+
+async def repair(conversation: Conversation, engine: Engine, emit: Emit) -> None:
+    """Close whatever an abort or a crash left open. Nothing is run."""
+    for request_id in list(conversation.open_permissions):
+        emit(PermissionCompleted(request_id, CANCELLED))
+    for call_id, place in list(conversation.unanswered.items()):
+        emit(await _recall(engine, call_id, place.operation_id))
+    if conversation.open_turn is not None:
+        emit(TurnEnd(conversation.open_turn))
+
+
+async def revise(conversation: Conversation, engine: Engine, emit: Emit) -> None:
+    """Replace each unsettled result that a late reply, a lookup or a person has settled."""
+    for call_id, place in list(conversation.unsettled.items())[-MAX_REVISITED:]:
+        result = await _recall(engine, call_id, place.operation_id)
+        settled = result.error is None or result.error.code not in UNSETTLED_CODES
+        if settled and result.counterfoil is not None:  # without a receipt, it has been pruned
+            emit(ToolRevised(*astuple(result)))
+
+
+async def _recall(engine: Engine, call_id: str, operation_id: str | None) -> ToolComplete:
+    try:
+        answer = await engine.recall(operation_id) if operation_id else None
+    except LedgerError:
+        text = (
+            "Unconfirmed: the call was interrupted, and its record cannot be read just now. It may"
+            f" have taken effect. Do not repeat it. Operation {operation_id}."
+        )
+        failure = ToolFailure(text, "unconfirmed")
+        return ToolComplete(call_id, False, None, failure, Receipt(operation_id, "unconfirmed"))
+    if answer is None:
+        why = "the turn was interrupted. This call sent nothing, and changes no earlier call."
+        return not_run(call_id, why)
+    if answer.operation is not None and answer.verdict is not Verdict.RUNNING:
+        # The reply is not marked as handed over: a model that calls again gets it, not a rerun.
+        engine.note_told(answer.operation, "session history")
+    return result_of(call_id, answer)

@@ -1,0 +1,148 @@
+"""A session's settings: which are refused, how they combine, and which are stored."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from counterfoil import rawjson
+from counterfoil.protocols.copilot.base import INVALID_PARAMS, Message, RequestError
+from counterfoil.protocols.copilot.sessions import OwnSettings, SessionSettings, SystemMessage
+from counterfoil.sessions.providers import check_provider
+
+M = TypeVar("M", bound=Message)
+
+FORMAT_VERSION = 1
+MAX_SESSION_ID_CHARACTERS = 256
+# Enough for a handler that waits for a person. A host without a handler stays silent this long.
+DEFAULT_HOST_TIMEOUT_MS = 30 * 60 * 1000
+# Long agent tasks take dozens of rounds. A model that loops must not spend without end.
+DEFAULT_MAX_ROUNDS = 200
+
+# Each restricts a session, or moves it elsewhere. Ignoring one would drop a guard.
+_GUARDS = {
+    "hooks": "use a permission handler",
+    "enableFileHooks": "use a permission handler",
+    "hookDirectories": "use a permission handler",
+    "sandboxConfig": "start the runtime itself in a sandbox",
+    "sessionLimits": "use counterfoil.maxRounds, or your provider's budget",
+    "managedSettings": "use excludedTools, or a policy",
+    "enableManagedSettings": "use excludedTools, or a policy",
+    "enforceManagedModelDefaults": "name the model",
+    "additionalContentExclusionPolicies": "use excludedTools, or a policy",
+    "agent": "use systemMessage and availableTools",
+    "providers": "give one provider",
+    "cloud": "sessions run where the runtime does",
+}
+
+_STORED = (
+    "model",
+    "reasoning_effort",
+    "working_directory",
+    "available_tools",
+    "excluded_tools",
+    "streaming",
+    "system_message",
+    "default_agent",
+    "disabled_mcp_servers",
+)
+_POLICY_WITH_SECRETS = ("oauth", "header_command")
+
+_FOUNDATION = (
+    "You are a helpful assistant. A tool result may say that a call is unconfirmed or held: it may"
+    " then have taken effect. Tell the user so, and do not try it again in other words."
+)
+
+
+class StoredSettings(Message):
+    version: int
+    settings: SessionSettings
+    had_provider: bool
+
+
+def refuse_guards(params: Mapping[str, Any]) -> None:
+    for name, instead in _GUARDS.items():
+        value = params.get(name)
+        if value and not (isinstance(value, dict) and value.get("enabled") is False):
+            raise RequestError(
+                f"The option '{name}' is not supported by counterfoil, and ignoring it would drop"
+                f" a guard. Remove it; {instead}.",
+                INVALID_PARAMS,
+            )
+
+
+def check_session_id(session_id: str) -> str:
+    if not (0 < len(session_id) <= MAX_SESSION_ID_CHARACTERS and session_id.isprintable()):
+        raise RequestError(
+            f"A sessionId must have 1 to {MAX_SESSION_ID_CHARACTERS} printable characters.",
+            INVALID_PARAMS,
+        )
+    return session_id
+
+
+def check_settings(settings: SessionSettings) -> None:
+    if settings.provider is not None:
+        check_provider(settings.provider)
+    own = settings.counterfoil or OwnSettings()
+    for name, number in msgspec.to_builtins(own).items():
+        if type(number) is int and not 0 < number < 2**31:
+            raise RequestError(f"counterfoil.{name} must be from 1 to {2**31 - 1}.", INVALID_PARAMS)
+    sections = settings.system_message.sections if settings.system_message else None
+    if any(section.action == "transform" for section in (sections or {}).values()):
+        raise RequestError(
+            "A systemMessage section cannot be a callback here. Give its text.", INVALID_PARAMS
+        )
+
+
+def combine(earlier: SessionSettings, given: SessionSettings) -> SessionSettings:
+    """What is given wins. What is absent keeps its value, so that a resume drops no guard."""
+    own = _overlay(earlier.counterfoil or OwnSettings(), given.counterfoil or OwnSettings())
+    return replace(_overlay(earlier, given), counterfoil=own)
+
+
+def _overlay(earlier: M, given: M) -> M:
+    return replace(earlier, **{k: v for k, v in asdict(given).items() if v is not None})
+
+
+def to_stored(settings: SessionSettings, *, had_provider: bool) -> bytes:
+    """Everything that cannot hold a credential. Tools belong to a connection, and are left out."""
+    own = settings.counterfoil or OwnSettings()
+    policy = {
+        server: {key: value for key, value in entry.items() if key not in _POLICY_WITH_SECRETS}
+        for server, entry in (own.servers or {}).items()
+    }
+    kept = SessionSettings(
+        **{name: getattr(settings, name) for name in _STORED},
+        counterfoil=replace(own, servers=policy or None, approve_all=None),
+    )
+    return rawjson.dumps(StoredSettings(FORMAT_VERSION, kept, had_provider))
+
+
+def from_stored(data: bytes) -> StoredSettings:
+    if rawjson.loads(data).get("version") != FORMAT_VERSION:
+        raise RequestError("A newer counterfoil stored this session. Upgrade to resume it.")
+    return msgspec.json.decode(data, type=StoredSettings)
+
+
+def system_prompt(message: SystemMessage | None) -> str:
+    """Our own text has no sections, so what a host adds to any of them is appended."""
+    if message is None:
+        return _FOUNDATION
+    if message.mode == "replace":
+        return message.content or ""
+    sections = (message.sections or {}).values()
+    added = [section.content for section in sections if section.action != "remove"]
+    return "\n\n".join(text for text in (_FOUNDATION, *added, message.content) if text)
+
+
+def principal_of(settings: SessionSettings) -> str | None:
+    return settings.counterfoil.principal if settings.counterfoil else None
+
+
+def stored_directory(data: bytes) -> str | None:
+    """Unlike `from_stored` it takes any version, so that one session cannot break a listing."""
+    match rawjson.loads(data):
+        case {"settings": {"workingDirectory": str(directory)}}:
+            return directory
+    return None

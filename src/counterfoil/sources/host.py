@@ -1,0 +1,235 @@
+"""Tools that an application runs itself, on the far side of a session's connection.
+
+Every request ends in exactly one `external_tool.completed`, since `_end` alone removes it. The wire
+has no acknowledgement, so a request that ends without an answer may still have its effect.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+from counterfoil import rawjson
+from counterfoil.protocols.copilot.base import Message, read
+from counterfoil.protocols.copilot.events import (
+    HostToolCompleted,
+    HostToolOperation,
+    HostToolRequested,
+)
+from counterfoil.protocols.copilot.sessions import ToolDefinition
+from counterfoil.protocols.copilot.tools import ToolAnswerParams, ToolResult
+from counterfoil.rawjson import Raw
+from counterfoil.sources.interface import Caller, Listener, Reply, SourceError, Tool, ToolRequest
+
+HOST = "host"
+"""The name of the server that a host's tools belong to."""
+
+_HANDLER_ERROR = "counterfoil/handlerError"
+_HANDLER_FAILED = "The tool's handler failed. The application does not share the details."
+
+
+def host_extra(tool_call_id: str, traceparent: str | None) -> Mapping[str, Raw]:
+    """The `Call.extra` that tells a host which of the model's calls it is asked to run."""
+    values = {"toolCallId": tool_call_id, "traceparent": traceparent}
+    return {name: Raw(rawjson.dumps(value)) for name, value in values.items() if value}
+
+
+def operation_of(request_id: str) -> str:
+    """A request names its operation, so a late answer needs nothing kept in memory."""
+    return request_id.partition(".")[0]
+
+
+def reply_of(answer: ToolAnswerParams) -> Reply | None:
+    """The answer as an MCP result. None if it says that there is no reply to give."""
+    result = ToolResult(answer.result) if isinstance(answer.result, str) else answer.result
+    details = answer.counterfoil
+    if (details and details.outcome) or (result and result.result_type == "timeout"):
+        return None
+    failed = answer.error is not None or (result and result.result_type not in (None, "success"))
+    text = result.text_result_for_llm if result else _HANDLER_FAILED if failed else ""
+    body: dict[str, Any] = {"content": [{"type": "text", "text": text}]}
+    data = details.structured_content if details else None
+    if data is not None or (data := _json_object(text)) is not None:
+        body["structuredContent"] = data
+    if failed:
+        body["isError"] = True
+    if answer.error:
+        body["_meta"] = {_HANDLER_ERROR: answer.error}
+    return Reply("tool_error" if failed else "result", rawjson.dumps(body))
+
+
+def handler_error_of(reply: Reply) -> str | None:
+    """What a handler raised, which is for the application's eyes and not the model's."""
+    if _HANDLER_ERROR.encode() not in reply.body:
+        return None
+    match rawjson.loads(reply.body):
+        case {"_meta": {"counterfoil/handlerError": str(error)}}:
+            return error
+    return None
+
+
+def _json_object(text: str) -> Any:
+    try:
+        return read(text.encode(), dict[str, Any]) if text.lstrip().startswith("{") else None
+    except ValueError:
+        return None
+
+
+def _as_tool(definition: ToolDefinition) -> Tool:
+    described = {
+        "name": definition.name,
+        "description": definition.description or "",
+        "inputSchema": definition.parameters or {"type": "object", "properties": {}},
+    }
+    return Tool(definition.name, rawjson.dumps(described))
+
+
+class HostSource:
+    """The tools of all hosts attached to one session."""
+
+    name = HOST
+    account = ""
+
+    def __init__(self, session_id: str, emit: Callable[[Message], object]) -> None:
+        self.identity = session_id
+        self.deadline_s = 0.0
+        """How long a request stays open. A host with no handler for a tool never answers."""
+        self._session_id = session_id
+        self._emit = emit
+        self._by_host: dict[Hashable, dict[str, Tool]] = {}
+        self._tools: dict[str, Tool] = {}
+        self._open: dict[str, _Attempt] = {}
+
+    def declare(self, host: Hashable, definitions: Iterable[ToolDefinition]) -> None:
+        """Replace one host's tools. Requests that no host can answer any more are lost."""
+        self._by_host.pop(host, None)
+        if mine := {definition.name: _as_tool(definition) for definition in definitions}:
+            self._by_host[host] = mine
+        self._tools = {name: tools[name] for tools in self._by_host.values() for name in tools}
+        for attempt in list(self._open.values()):
+            if host in attempt.hosts and attempt.request.name not in mine:
+                self._drop(attempt, host, SourceError("the host left before it answered"))
+
+    def answer(self, host: Hashable, answer: ToolAnswerParams) -> bool:
+        """Whether this answer ends its request. The first reply does."""
+        attempt = self._open.get(answer.request_id)
+        if attempt is None:
+            return False
+        if (reply := reply_of(answer)) is not None:
+            self._end(attempt)
+            attempt.listener.replied(reply)
+            return True
+        unrun = answer.counterfoil is not None and answer.counterfoil.outcome == "not_executed"
+        what = "did not run the tool" if unrun else "could not tell how the tool ended"
+        hint = answer.error if answer.counterfoil else None
+        return self._drop(attempt, host, SourceError(f"the host {what}", hint=hint), unrun=unrun)
+
+    def handler_ended(self, host: Hashable, request_id: str) -> bool:
+        """Whether the request was still open. Its host will not answer it."""
+        attempt = self._open.get(request_id)
+        if attempt is not None:
+            self._drop(attempt, host, SourceError("the host's handler ended without a result"))
+        return attempt is not None
+
+    def lose_all(self, why: str) -> None:
+        for attempt in list(self._open.values()):
+            self._lose(attempt, why)
+
+    def is_ready(self, caller: Caller) -> bool:
+        return bool(self._tools)
+
+    async def connect(self, caller: Caller) -> None:
+        if not self._tools:
+            raise SourceError("no host with tools is attached to the session")
+
+    def snapshot(self, caller: Caller) -> Mapping[str, Tool]:
+        return self._tools
+
+    async def discover(self, caller: Caller) -> Mapping[str, Tool]:
+        return self._tools
+
+    def prepare(self, request: ToolRequest, listener: Listener) -> "_Attempt":
+        return _Attempt(self, request, listener)
+
+    async def poll_task(self, task_id: str, caller: Caller) -> Reply | float:
+        raise SourceError("a host's tools start no tasks")
+
+    def take_restart_notice(self, caller: Caller) -> bool:
+        return False
+
+    async def close(self) -> None:
+        self._by_host, self._tools = {}, {}
+        self.lose_all("the session ended before the host answered")
+
+    def _send(self, attempt: "_Attempt") -> None:
+        request = attempt.request
+        attempt.hosts = {host for host, tools in self._by_host.items() if request.name in tools}
+        if not attempt.hosts:
+            attempt.listener.refused(SourceError("no attached host has this tool"), retry=False)
+            return
+        why = f"the host did not answer within {self.deadline_s:g} s"
+        loop = asyncio.get_running_loop()
+        attempt.deadline = loop.call_later(self.deadline_s, self._lose, attempt, why)
+        self._open[attempt.request_id] = attempt
+        extra = {name: rawjson.loads(value) for name, value in request.extra.items()}
+        self._emit(
+            HostToolRequested(
+                attempt.request_id,
+                self._session_id,
+                extra.get("toolCallId", attempt.request_id),
+                request.name,
+                Raw(request.arguments or b"{}"),
+                extra.get("traceparent"),
+                HostToolOperation(request.operation_id, request.destination_key),
+            )
+        )
+
+    def _end(self, attempt: "_Attempt") -> bool:
+        if self._open.pop(attempt.request_id, None) is None:
+            return False
+        if attempt.deadline is not None:
+            attempt.deadline.cancel()
+        self._emit(HostToolCompleted(attempt.request_id))
+        return True
+
+    def _drop(
+        self, attempt: "_Attempt", host: Hashable, cause: SourceError, *, unrun: bool = False
+    ) -> bool:
+        """One host will give no reply. That says nothing of the others that got the request."""
+        attempt.hosts.discard(host)
+        attempt.may_have_run |= not unrun
+        if attempt.hosts or not self._end(attempt):
+            return False
+        if attempt.may_have_run:
+            attempt.listener.lost(cause)
+        else:
+            attempt.listener.refused(cause, retry=False)
+        return True
+
+    def _lose(self, attempt: "_Attempt", why: str) -> None:
+        if self._end(attempt):
+            attempt.listener.lost(SourceError(why))
+
+
+class _Attempt:
+    protocol_version = None
+
+    def __init__(self, source: HostSource, request: ToolRequest, listener: Listener) -> None:
+        self.request_id = f"{request.operation_id}.{secrets.token_hex(6)}"
+        self.request = request
+        self.listener = listener
+        self.hosts: set[Hashable] = set()
+        """Those that were sent the request and have a handler for it."""
+        self.may_have_run = False
+        """In a host that is no longer among them."""
+        self.deadline: asyncio.TimerHandle | None = None
+        self._source = source
+
+    def send(self) -> None:
+        self._source._send(self)
+
+    def cancel(self, reason: str) -> None:
+        self._source._lose(self, "a host does not acknowledge a cancellation")
+
+    def abandon(self) -> None:
+        self._source._end(self)
