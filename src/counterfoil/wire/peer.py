@@ -6,6 +6,7 @@ It runs on callbacks, with no task per message. What is sent in one turn of the 
 import asyncio
 import logging
 from collections import deque
+from collections.abc import Callable
 from typing import Protocol, cast
 
 from counterfoil.errors import CounterfoilError
@@ -52,6 +53,8 @@ class Peer(asyncio.Protocol):
         self.handler = handler
         self.congested = False
         """The other side is not reading. Drop what can be dropped, or await `drain`."""
+        self.on_batch: Callable[[list[Message | Unreadable]], None] | None = None
+        """Takes a batch whole. Without it, the handler gets one message at a time."""
         self.input_ended = asyncio.Event()
         self._framing = framing or Lines()
         self._throttle = throttle
@@ -225,6 +228,9 @@ class Peer(asyncio.Protocol):
 
     def _read(self, frame: bytes | Unreadable) -> None:
         decoded = messages.decode(frame) if isinstance(frame, bytes) else frame
+        if self.on_batch is not None and isinstance(decoded, list):
+            self.on_batch(decoded)
+            return
         for item in decoded if isinstance(decoded, list) else (decoded,):
             try:
                 if self._calls and self._settle_call(item):

@@ -101,7 +101,8 @@ class Dialer:
         try:
             return await self._greet(second, caller, owner, deadline)
         except SourceError as error:
-            if failure is None or isinstance(error, UnauthorizedError):
+            has_stream = getattr(second.transport, "has_stream", False)
+            if failure is None or has_stream or isinstance(error, UnauthorizedError):
                 raise
         raise failure
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Mapping
 from urllib.parse import urljoin, urlsplit
 
@@ -13,7 +14,7 @@ from counterfoil.sources.mcp.endpoints import HttpEndpoint
 from counterfoil.sources.mcp.exchange import HANDSHAKES, Exchange, UnauthorizedError
 from counterfoil.wire import messages
 from counterfoil.wire.http import HttpClient, HttpError, Response
-from counterfoil.wire.messages import Message, Unreadable
+from counterfoil.wire.messages import Message, RpcError, Unreadable
 
 TURNED_AWAY = frozenset({401, 403, 404, 405, 406, 407, 411, 413, 414, 415, 431})
 """Statuses about the request's address, form or credentials, given before any tool is chosen.
@@ -27,6 +28,13 @@ FAREWELL_SECONDS = 1.0
 
 POSTING = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 LISTENING = {"Accept": "text/event-stream"}
+
+_NO_SESSION = re.compile(
+    r"(bad request: )?(no valid session id( provided)?|invalid (or missing )?session id"
+    r"|server not initialized)\.?",
+    re.IGNORECASE,
+)
+"""For an unknown session the specification says 404. The SDKs' examples say 400 and this."""
 
 
 class HttpTransport:
@@ -204,7 +212,7 @@ class HttpTransport:
         body = await response.read()
         body = body if isinstance(body, bytes) else b""
         error = _error_in(body)
-        if self.holds_state and _says_session_is_gone(status, body, error, exchange):
+        if self.holds_state and _says_session_is_gone(status, body, error):
             cause = connection.error("no longer knows our session")
             connection.retire(cause)
             connection.refuse(exchange, cause, retry=True)
@@ -232,14 +240,9 @@ def _error_in(body: bytes) -> Message | None:
     return message if isinstance(message, Message) and message.error else None
 
 
-def _says_session_is_gone(
-    status: int, body: bytes, error: Message | None, exchange: Exchange
-) -> bool:
-    """The specification says 404. Servers built from the Node SDK's examples say 400."""
-    if status != 400:
-        return status == 404
-    from_handler = error is not None and error.id == exchange.request_id
-    return b"no valid session" in body.lower() or (not from_handler and b"session" in body.lower())
+def _says_session_is_gone(status: int, body: bytes, error: Message | None) -> bool:
+    words = RpcError.from_body(error.error).message if error else body.decode(errors="replace")
+    return status == 404 or (status == 400 and _NO_SESSION.fullmatch(words.strip()) is not None)
 
 
 def _origin(url: str) -> tuple[str, str | None, int]:

@@ -11,6 +11,8 @@ from counterfoil.wire.sse import EventParser
 
 
 class LegacySseTransport(HttpTransport):
+    has_stream = False
+    """Whether the server turned out to speak this transport."""
     _opened: "asyncio.Future[SourceError | None] | None" = None
 
     @property
@@ -35,6 +37,7 @@ class LegacySseTransport(HttpTransport):
         for _ in range(MAX_REDIRECTS + 1):
             response = await self._send_harmless("GET", LISTENING)
             if response.status == 200 and response.is_event_stream:
+                self.has_stream = True
                 return response
             with response:
                 if not self._move(response):
