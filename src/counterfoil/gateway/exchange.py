@@ -12,7 +12,7 @@ from counterfoil.errors import CounterfoilError
 from counterfoil.gateway.asking import ask_person, require_capability
 from counterfoil.gateway.codes import CALLER_GONE, SERVER_FAILED
 from counterfoil.gateway.directory import SERVER_INFO, Upstream, explain
-from counterfoil.gateway.outlet import Outlet
+from counterfoil.gateway.outlet import Answered, Outlet
 from counterfoil.gateway.params import Members, value_of
 from counterfoil.gateway.rounds import Rounds
 from counterfoil.gateway.sampling import SAMPLE
@@ -116,7 +116,7 @@ class Exchange:
         elif waiter is not None:
             waiter.stop("disconnect")
 
-    def write(self, body: bytes, is_error: bool, call: Stoppable | None) -> None:
+    def write(self, body: bytes, is_error: bool, call: Answered | None) -> None:
         """Answer the present request. `call` is stopped if the answer does not get through."""
         outlet, self.outlet = self.outlet, None
         if outlet is None:

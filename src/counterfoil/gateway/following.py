@@ -104,7 +104,8 @@ class Follower(ABC):
 
     async def _renew(self, added: list[McpSource]) -> None:
         for uri, source in list(self._subscriptions.items()):
-            if source not in self._watches and self._subscriptions.pop(uri, None):
+            if source not in self._watches and uri in self._subscriptions:
+                del self._subscriptions[uri]
                 with suppress(CounterfoilError):
                     await self.subscribe(uri)
 

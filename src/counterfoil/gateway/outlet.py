@@ -3,7 +3,12 @@
 from typing import Protocol
 
 from counterfoil.engine.calls import StopReason
-from counterfoil.engine.engine import Stoppable
+
+
+class Answered(Protocol):
+    """A call whose reply is on its way. Stopping it says that the reply did not arrive."""
+
+    def stop(self, reason: StopReason) -> None: ...
 
 
 class Outlet(Protocol):
@@ -17,7 +22,7 @@ class Outlet(Protocol):
         """Send a notification or a request. False if it is certain not to arrive."""
 
     def finish(
-        self, reply: bytes | None, error_code: int | None = None, call: Stoppable | None = None
+        self, reply: bytes | None, error_code: int | None = None, call: Answered | None = None
     ) -> None:
         """Send a request's reply, or None if it was cancelled.
 
@@ -32,7 +37,7 @@ class Batch:
         self._outlet = outlet
         self._expected = expected
         self._replies: list[bytes] = []
-        self._calls: list[Stoppable] = []
+        self._calls: list[Answered] = []
 
     @property
     def congested(self) -> bool:
@@ -42,7 +47,7 @@ class Batch:
         return self._outlet.send(message)
 
     def finish(
-        self, reply: bytes | None, error_code: int | None = None, call: Stoppable | None = None
+        self, reply: bytes | None, error_code: int | None = None, call: Answered | None = None
     ) -> None:
         if reply is not None:
             self._replies.append(reply)

@@ -57,6 +57,14 @@ class RoundStates:
             raise RpcError(INVALID_PARAMS, "This requestState was used already, or has expired.")
         return self._open.pop(state)
 
+    def unanswered(self, operation_id: str | None) -> "Rounds | None":
+        """The questions of this operation, if they were put to a caller who has not come back."""
+        waiting = (rounds for rounds in self._open.values() if rounds.operation_id == operation_id)
+        return next(waiting, None) if operation_id else None
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
     def _sign(self, nonce: str, exchange: "Exchange") -> str:
         target = {name: exchange.params.get(name) for name in ("name", "uri", "arguments")}
         subject = rawjson.dumps([nonce, exchange.caller.principal, exchange.method, target])
@@ -75,6 +83,11 @@ class Rounds:
         self._away: tuple[str, asyncio.TimerHandle] | None = None
         self._last_word: tuple[bytes, bool] | None = None
         self._closed = False
+
+    @property
+    def operation_id(self) -> str | None:
+        waiter = self._exchange.waiter
+        return None if waiter is None else waiter.operation_id
 
     async def ask(self, method: str, params: bytes) -> bytes:
         if self._closed or self._last_word:
@@ -121,6 +134,14 @@ class Rounds:
                 answer.set_result(bytes(answers[key]))
         self._send_round()
         return exchange
+
+    def pass_to(self, successor: "Exchange") -> None:
+        """The caller made the call afresh and joined it, so the questions are put to that call."""
+        self._came_back()
+        abandoned, self._exchange = self._exchange, successor
+        abandoned.rounds, successor.rounds = None, self
+        abandoned.stop("disconnect")
+        self._send_round()
 
     def keep_for_return(self, body: bytes, is_error: bool) -> bool:
         """The work has ended. True if the caller is away, and gets this reply when it is back."""

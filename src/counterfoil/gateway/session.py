@@ -10,11 +10,10 @@ import logging
 from typing import TYPE_CHECKING
 
 from counterfoil import rawjson
-from counterfoil.engine.engine import Stoppable
 from counterfoil.gateway.codes import CALLER_GONE
 from counterfoil.gateway.exchange import Exchange
 from counterfoil.gateway.following import SessionFollower
-from counterfoil.gateway.outlet import Batch, Outlet
+from counterfoil.gateway.outlet import Answered, Batch, Outlet
 from counterfoil.gateway.params import Members, object_of, value_of
 from counterfoil.protocols.mcp import names
 from counterfoil.protocols.mcp.versions import LATEST_LEGACY, negotiate_legacy
@@ -48,8 +47,8 @@ class Session:
         self.follower: SessionFollower | None = None
         self.initialized = asyncio.Event()
         self.open: dict[RequestId, Exchange] = {}
-        self._answered: dict[RequestId, Stoppable] = {}
-        self._answered_before: dict[RequestId, Stoppable] = {}
+        self._answered: dict[RequestId, Answered] = {}
+        self._answered_before: dict[RequestId, Answered] = {}
         self._kept_bytes = 0
         self._ageing: asyncio.TimerHandle | None = None
         self._asked: dict[RequestId | None, asyncio.Future[bytes]] = {}
@@ -118,7 +117,7 @@ class Session:
         if self.outlet is not None:
             self.open[exchange.id] = exchange
 
-    def answered(self, exchange: Exchange, call: Stoppable | None) -> None:
+    def answered(self, exchange: Exchange, call: Answered | None) -> None:
         """Keep the call for a while, as its cancellation may be on the way."""
         if self.open.get(exchange.id) is not exchange:
             return

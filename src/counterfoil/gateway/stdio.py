@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from counterfoil.config.model import Config
 from counterfoil.engine.calls import LOCAL
-from counterfoil.engine.engine import Stoppable
 from counterfoil.gateway.gateway import Gateway
+from counterfoil.gateway.outlet import Answered
 from counterfoil.gateway.session import Session
 from counterfoil.wire.framing import Lines
 from counterfoil.wire.messages import Message, Unreadable
@@ -58,7 +58,7 @@ class StdioDoor:
         return self._peer.send(message)
 
     def finish(
-        self, reply: bytes | None, error_code: int | None = None, call: Stoppable | None = None
+        self, reply: bytes | None, error_code: int | None = None, call: Answered | None = None
     ) -> None:
         if reply is not None and not self._peer.send(reply) and call is not None:
             call.stop("disconnect")

@@ -1,5 +1,6 @@
 """`tools/list` and `tools/call`. A call goes to the engine and nowhere else, with no task."""
 
+import asyncio
 import re
 from functools import partial
 
@@ -22,6 +23,7 @@ from counterfoil.wire.messages import INVALID_PARAMS, RpcError
 
 KEY_META, KEY_PARAM = "counterfoil/key", "idempotencyKey"
 FAILURES_META = "counterfoil/failures"
+JOIN_POLL_SECONDS = 0.05
 _TRACEPARENT = re.compile(rb'"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-')
 
 
@@ -86,6 +88,8 @@ class Tools:
         request_id = str(exchange.id) if isinstance(exchange.id, float) else exchange.id
         call = Call(name, arguments, exchange.caller, key, request_id, extra, exchange, trace_id)
         exchange.waiter = self._toolbox.submit(call, partial(self._deliver, exchange, number))
+        if exchange.modern and exchange.session.gateway.round_states:
+            _take_over_questions(exchange)
 
     def _deliver(self, exchange: Exchange, number: int, answer: Answer) -> None:
         is_error, body = mcp_reply(answer)
@@ -110,6 +114,17 @@ class Tools:
             return _unanswered(body, error)
         self.call(exchange, params, number + 1)
         return None
+
+
+def _take_over_questions(exchange: Exchange) -> None:
+    """A call that joins one whose caller walked away from a question would wait for ever."""
+    if exchange.waiter is None or exchange.rounds is not None:
+        return
+    operation_id = exchange.waiter.operation_id
+    if operation_id is None:
+        asyncio.get_running_loop().call_later(JOIN_POLL_SECONDS, _take_over_questions, exchange)
+    elif rounds := exchange.session.gateway.round_states.unanswered(operation_id):
+        rounds.pass_to(exchange)
 
 
 def _take_key(extra: Members, meta: Members) -> str | None:
