@@ -232,6 +232,10 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):  # An aborted turn hangs up in the middle of an answer.
             super().handle()
 
+    def end_headers(self) -> None:
+        self.send_header("Connection", "close")  # An idle connection would outlive the model.
+        super().end_headers()
+
     def log_message(self, format: str, *args: Any) -> None:
         """Keep requests out of the test's output."""
 
