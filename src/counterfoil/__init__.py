@@ -3,7 +3,7 @@
 Each name is imported when it is first used, so that importing the package costs almost nothing.
 """
 
-from typing import TYPE_CHECKING
+TYPE_CHECKING = False  # type checkers take it as true, and importing `typing` takes milliseconds
 
 if TYPE_CHECKING:
     from counterfoil.config.errors import ConfigError

@@ -166,7 +166,9 @@ class Calling:
         """A question is no proof that nothing ran, so the engine decides what the outcome is."""
         engine = self._setting.toolbox.engine
         with suppress(OperationError, LedgerError):
-            operation = await engine.halt(operation.id, by=self._setting.caller.principal)
+            await engine.halt(operation.id, by=self._setting.caller.principal)
+            if (known := await engine.recall(operation.id)) and known.operation:
+                operation = known.operation
         return answers.describe(operation, None, cause)
 
 

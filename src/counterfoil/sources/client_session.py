@@ -36,7 +36,7 @@ _MAX_PAGES = 1000
 _DISCOVERY_TIMEOUT_S = 30.0
 
 # The result as it came, with unknown fields and without the check against its output schema.
-_RAW_RESULT = TypeAdapter(dict[str, Any])
+_RAW_RESULT: TypeAdapter[Any] = TypeAdapter(dict[str, Any])
 _INPUT_REQUEST: TypeAdapter[types.InputRequest] = TypeAdapter(types.InputRequest)
 
 
@@ -145,9 +145,10 @@ class _Attempt:
         params["arguments"] = rawjson.loads(self._request.arguments or b"{}")
         request = types.CallToolRequest(params=types.CallToolRequestParams.model_validate(params))
         self._exposed = True
-        return await self._source._session.send_request(
+        result: dict[str, Any] = await self._source._session.send_request(
             request, _RAW_RESULT, progress_callback=self._progress
         )
+        return result
 
     async def _progress(self, progress: float, total: float | None, message: str | None) -> None:
         channel = self._listener.channel if self._listener is not None else None

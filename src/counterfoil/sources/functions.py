@@ -107,7 +107,7 @@ class _Attempt:
             return
         context = ToolContext(
             operation_id=request.operation_id,
-            key=request.destination_key or request.operation_id,
+            key=str(request.destination_key or request.operation_id),
             on_progress=self._progress_from_any_thread,
         )
         self._run = FunctionRun(tool, _without_key(request, tool), context, self._report)

@@ -1,0 +1,194 @@
+"""Each real framework, with its retries on, against a model that calls again after a lost reply."""
+
+import asyncio
+import importlib
+import json
+import subprocess
+import sys
+
+import pytest
+
+import counterfoil
+from counterfoil.testing.scripted_model import ModelFailure, ScriptedModel, ToolUse
+from tests.support.sdk import NO_TELEMETRY, eventually
+
+
+@pytest.fixture(autouse=True)
+def _no_telemetry(monkeypatch):
+    for name, value in NO_TELEMETRY.items():
+        monkeypatch.setenv(name, value)
+
+
+async def run_openai_agents(tools, url):
+    from agents import Agent, OpenAIChatCompletionsModel, RunConfig, Runner
+    from openai import AsyncOpenAI
+
+    async with AsyncOpenAI(base_url=url, api_key="none", max_retries=3) as client:
+        agent = Agent("clerk", model=OpenAIChatCompletionsModel("m", client), tools=tools)
+        result = await Runner.run(agent, "Go.", run_config=RunConfig(tracing_disabled=True))
+    return result.final_output
+
+
+async def run_pydantic_ai(tools, url):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    model = OpenAIChatModel("m", provider=OpenAIProvider(base_url=url, api_key="none"))
+    return (await Agent(model, tools=tools, retries=3).run("Go.")).output
+
+
+async def run_agent_framework(tools, url):
+    from agent_framework import Agent
+    from agent_framework.openai import OpenAIChatCompletionClient
+
+    client = OpenAIChatCompletionClient(
+        "m",
+        base_url=url,
+        api_key="none",
+        function_invocation_configuration={"max_consecutive_errors_per_request": 3},
+    )
+    return (await Agent(client, tools=tools).run("Go.")).text
+
+
+def langchain_agent(tools, url):
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import ToolRetryMiddleware
+    from langchain_openai import ChatOpenAI
+
+    model = ChatOpenAI(model="m", base_url=url, api_key="none", max_retries=3)
+    return create_agent(model, tools, middleware=[ToolRetryMiddleware(max_retries=3)])
+
+
+async def run_langchain(tools, url):
+    return (await langchain_agent(tools, url).ainvoke({"messages": "Go."}))["messages"][-1].content
+
+
+RUNNERS = {
+    "openai_agents": run_openai_agents,
+    "pydantic_ai": run_pydantic_ai,
+    "agent_framework": run_agent_framework,
+    "langchain": run_langchain,
+}
+
+
+@pytest.fixture(params=RUNNERS)
+def run_agent(request):
+    adapter = importlib.import_module(f"counterfoil.sdk.adapters.{request.param}")
+
+    async def run(tools, model):
+        return await RUNNERS[request.param](adapter.as_tools(await tools.list()), model.url)
+
+    return run
+
+
+async def test_a_lost_reply_is_one_ticket_and_the_model_reads_unconfirmed(
+    run_agent, shared_desk, proxy, ledger, title
+):
+    proxy.cut("create_plain_ticket")
+    create = ToolUse("create_plain_ticket", {"title": title})
+    with ScriptedModel(create, ModelFailure(500, "try again"), create, "Unsure.") as model:
+        async with counterfoil.open({"mcpServers": {"desk": proxy.entry}}, ledger) as tools:
+            assert await run_agent(tools, model) == "Unsure."
+            [operation] = await tools.operations.list(tool="create_plain_ticket")
+
+    assert len(shared_desk.tickets(title)) == len(shared_desk.arrivals(title)) == 1
+    first, second = model.requests[-1].tool_results
+    assert operation.outcome == "unconfirmed"
+    for told in (first, second):
+        assert "unconfirmed" in told.lower()
+        assert operation.id in told
+
+
+async def test_with_a_lookup_the_model_reads_that_the_ticket_exists(
+    run_agent, shared_desk, proxy, ledger, title
+):
+    policy = shared_desk.policy
+    policy["tools"]["create_ticket"]["effect"] = "write"
+    config = {"mcpServers": {"desk": proxy.entry}, "counterfoil": {"servers": {"desk": policy}}}
+    proxy.cut("create_ticket")
+    create = ToolUse("create_ticket", {"title": title})
+    with ScriptedModel(create, create, "Filed.") as model:
+        async with counterfoil.open(config, ledger) as tools:
+            assert await run_agent(tools, model) == "Filed."
+
+    assert len(shared_desk.tickets(title)) == len(shared_desk.arrivals(title)) == 1
+    for told in model.requests[-1].tool_results:
+        assert told.lower().startswith("executed")
+        assert title in told
+
+
+async def test_schema_and_arguments_pass_through_unchanged(run_agent, ledger):
+    def configure(config: dict, name: str, callbacks: list[int], note: str | None = "unset"):
+        """Change a setting."""
+        return [config, name, callbacks, note]
+
+    arguments = {"config": {"a": None}, "name": "n", "callbacks": [2**63], "note": None}
+    with ScriptedModel(ToolUse("configure", arguments), "Done.") as model:
+        async with counterfoil.open(ledger=ledger, functions=[configure]) as tools:
+            await run_agent(tools, model)
+
+    offered = model.requests[0].body["tools"][0]["function"]
+    assert offered["description"] == "Change a setting."
+    assert offered["parameters"]["required"] == ["config", "name", "callbacks"]
+    assert json.loads(model.requests[1].tool_results[0]) == list(arguments.values())
+
+
+async def test_cancelling_the_agents_run_stops_its_tool(run_agent, ledger):
+    signals = []
+
+    async def work(context: counterfoil.ToolContext):
+        signals.append(context.cancellation)
+        await asyncio.Event().wait()
+
+    with ScriptedModel(ToolUse("work", {})) as model:
+        async with counterfoil.open(ledger=ledger, functions=[work]) as tools:
+            run = asyncio.create_task(run_agent(tools, model))
+            await eventually(lambda: signals)
+            run.cancel()
+            await eventually(lambda: signals[0].cancelled)
+            await asyncio.wait([run])
+            assert (await tools.operations.list())[0].outcome == "unconfirmed"
+
+
+def test_blocking_tools_serve_a_sync_agent_and_one_on_another_loop(ledger):
+    from counterfoil.sdk.adapters import langchain, pydantic_ai
+
+    sent = []
+
+    def send():
+        sent.append(1)
+        raise TimeoutError
+
+    with (
+        ScriptedModel(ToolUse("send", {}), "One.", ToolUse("send", {}), "Two.") as model,
+        counterfoil.open_blocking(ledger=ledger, functions=[send]) as tools,
+    ):
+        langchain_agent(langchain.as_tools(tools.list()), model.url).invoke({"messages": "Go."})
+        asyncio.run(run_pydantic_ai(pydantic_ai.as_tools(tools.list()), model.url))
+    assert sent == [1]
+    assert "unconfirmed" in model.requests[-1].tool_results[0].lower()
+
+
+async def test_an_adapter_given_no_listing_says_what_to_write(ledger):
+    from counterfoil.sdk.adapters.langchain import as_tools
+
+    async with counterfoil.open(ledger=ledger) as tools:
+        for mistake in (tools, tools.list(), [print]):
+            with pytest.raises(counterfoil.UsageError, match=r"await tools\.list\(\)"):
+                as_tools(mistake)
+
+
+def test_a_missing_framework_names_the_extra_to_install():
+    program = f"""
+import importlib, sys
+sys.modules.update(agents=None, pydantic_ai=None, agent_framework=None, langchain_core=None)
+for adapter in {list(RUNNERS)}:
+    try:
+        importlib.import_module("counterfoil.sdk.adapters." + adapter)
+    except ImportError as error:
+        print(error)
+"""
+    said = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
+    for adapter, line in zip(RUNNERS, said, strict=True):
+        assert f"pip install 'counterfoil[{adapter.replace('_', '-')}]'" in line
