@@ -35,5 +35,13 @@ def postgres_server():
 
 @pytest.fixture
 def postgres_url(postgres_server):
-    """A fresh, empty database."""
-    return postgres_server.new_database()
+    """An empty database."""
+    return postgres_server.emptied_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def ledger_location(request, tmp_path):
+    """Runs a test once for each kind of ledger."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_url")
+    return str(tmp_path / "ledger.db")

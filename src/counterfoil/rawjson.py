@@ -115,7 +115,9 @@ def _escape_surrogates(value: object, *, sort: bool = False) -> object:
     elif isinstance(value, dict):
         items = sorted(value.items()) if sort else value.items()
         pairs = (
-            _encode(_escape_surrogates(name)) + b":" + _encode(_escape_surrogates(item, sort=sort))
+            _encode(_escape_surrogates(str(name)))
+            + b":"
+            + _encode(_escape_surrogates(item, sort=sort))
             for name, item in items
         )
         return Raw(b"{" + b",".join(pairs) + b"}")

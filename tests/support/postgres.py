@@ -14,6 +14,7 @@ import psycopg
 class PostgresServer:
     def __init__(self, programs):
         self._programs = programs
+        self._reused = None
         # PostgreSQL refuses to run as root.
         self._user = "postgres" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
         self._home = Path(tempfile.mkdtemp(prefix="counterfoil-postgres-"))
@@ -48,6 +49,17 @@ class PostgresServer:
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def emptied_database(self):
+        """The same database each time, which is much quicker than making one."""
+        self._reused = self._reused or self.new_database()
+        with psycopg.connect(self._reused, autocommit=True) as connection:
+            connection.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+                " WHERE datname = current_database() AND pid <> pg_backend_pid();"
+                "DROP SCHEMA IF EXISTS counterfoil, public CASCADE; CREATE SCHEMA public"
+            )
+        return self._reused
 
     def _run(self, program, *arguments):
         command = [self._programs / program, "-D", self._home / "data", *arguments]

@@ -200,7 +200,12 @@ class Repeat:
         if flight is not None and flight.joinable and self._joined is None:
             flight.join(waiter)
             return True
-        if flight is None and await self._recovery.recover(earlier.id):
+        if flight is None:
+            # Our own flight may have ended since the ledger was read.
+            ended_here = earlier.owner == self._core.ledger.owner and earlier.awaiting != "input"
+            if await self._recovery.recover(earlier.id) or ended_here:
+                return False
+        elif flight.record.operation.outcome is not Outcome.PENDING:
             return False
         if earlier.awaiting == "input" or (earlier.awaiting == "task" and self._takes_tasks()):
             reply = await stored_reply(self._core.ledger, earlier)

@@ -15,6 +15,13 @@ class LedgerError(CounterfoilError):
     """The ledger cannot be opened, read or written. A commit that raises it may have landed."""
 
 
+def newer_format(location: object, found: int, newest: int) -> LedgerError:
+    return LedgerError(
+        f"The ledger {location} has format {found}, which is newer than this counterfoil reads"
+        f" (up to {newest}). It was left as it is. Upgrade counterfoil."
+    )
+
+
 class Change(msgspec.Struct, gc=False):
     """New evidence for one operation, with the summary that results from it.
 
@@ -113,6 +120,11 @@ class Ledger(Protocol):
 
     async def history(self, operation_id: str) -> History | None: ...
 
+    async def histories(self, after_id: str, limit: int) -> list[History]:
+        """The next operations by ascending id, for going through them all."""
+
+    async def count(self) -> int: ...
+
     async def by_key(self, key_digest: str) -> Operation | None: ...
 
     async def by_guard(self, fingerprint: str) -> Operation | None:
@@ -126,6 +138,8 @@ class Ledger(Protocol):
     async def note(self, name: str) -> str | None:
         """Read a small named text that outlives operations, such as a standing release."""
 
+    async def notes(self) -> dict[str, str]: ...
+
     async def set_note(self, name: str, text: str | None) -> None: ...
 
     async def expire_payloads(self, settled_before: float, limit: int) -> int:
@@ -136,6 +150,9 @@ class Ledger(Protocol):
 
         One that still guards its fingerprint is kept a day longer, for the caller who calls again.
         """
+
+    async def check_storage(self) -> list[str]:
+        """What the store's own checks find wrong with its files."""
 
     async def close(self) -> None:
         """End this owner's life and release the store."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from counterfoil import rawjson
-from counterfoil.ledger.interface import Change, History
+from counterfoil.ledger.interface import Change, History, LedgerError
 from counterfoil.operations.evidence import Evidence
 from counterfoil.operations.operation import Operation
 
@@ -44,14 +44,26 @@ def change_for(
     )
 
 
-def read_operation(state: bytes | str) -> Operation:
-    return _decode_operation(state)
+def read_operation(state: bytes) -> Operation:
+    try:
+        return _decode_operation(state)
+    except (msgspec.DecodeError, ValueError) as error:
+        raise _damaged(state, error) from error
 
 
-def read_history(state: bytes | str, evidence: bytes, payloads: bytes | None) -> History:
-    bodies = rawjson.members(b"{%b}" % payloads[:-1]) if payloads else {}
-    return History(
-        _decode_operation(state),
-        _decode_evidence(b"[%b]" % evidence[:-1]),
-        {int(sequence): bytes(body) for sequence, body in bodies.items()},
-    )
+def read_history(state: bytes, evidence: bytes, payloads: bytes | None) -> History:
+    try:
+        bodies = rawjson.members(b"{%b}" % payloads[:-1]) if payloads else {}
+        return History(
+            _decode_operation(state),
+            _decode_evidence(b"[%b]" % evidence[:-1]),
+            {int(sequence): bytes(body) for sequence, body in bodies.items()},
+        )
+    except (msgspec.DecodeError, ValueError) as error:
+        raise _damaged(state, error) from error
+
+
+def _damaged(state: bytes, error: Exception) -> LedgerError:
+    # The state begins with the operation's id, and holds no payload.
+    start = state[:45].decode(errors="replace")
+    return LedgerError(f"The ledger's record {start}... is damaged ({error}). Restore a backup.")

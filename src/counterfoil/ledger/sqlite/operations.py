@@ -80,6 +80,13 @@ class SqliteLedger:
         rows = await self._reader.rows(sql, operation_id)
         return read_history(*rows[0]) if rows else None
 
+    async def histories(self, after_id: str, limit: int) -> list[History]:
+        sql = "SELECT state, evidence, payloads FROM operations WHERE id > ? ORDER BY id LIMIT ?"
+        return [read_history(*row) for row in await self._reader.rows(sql, after_id, limit)]
+
+    async def count(self) -> int:
+        return int((await self._reader.rows("SELECT count(*) FROM operations"))[0][0])
+
     async def select(self, query: Query) -> list[Operation]:
         where, values = where_clause(query, "?")
         sql = f"SELECT state FROM operations WHERE {where} ORDER BY id DESC LIMIT ?"
@@ -96,6 +103,9 @@ class SqliteLedger:
         rows = await self._reader.rows("SELECT text FROM notes WHERE name = ?", name)
         return str(rows[0][0]) if rows else None
 
+    async def notes(self) -> dict[str, str]:
+        return dict(await self._reader.rows("SELECT name, text FROM notes ORDER BY name"))
+
     async def set_note(self, name: str, text: str | None) -> None:
         if text is None:
             await self._writer.rows("DELETE FROM notes WHERE name = ?", name)
@@ -107,6 +117,14 @@ class SqliteLedger:
 
     async def prune(self, settled_before: float, limit: int) -> int:
         return await self._tidy(_PRUNE, settled_before, limit)
+
+    async def check_storage(self) -> list[str]:
+        findings = await self._reader.rows("PRAGMA integrity_check")
+        return [finding for (finding,) in findings if finding != "ok"]
+
+    async def copy_to(self, path: Path) -> None:
+        """Write a consistent copy into this empty file, while others go on using the ledger."""
+        await self._reader.rows("VACUUM INTO ?", str(path))
 
     async def close(self) -> None:
         if self._open:

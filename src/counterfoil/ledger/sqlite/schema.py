@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import apsw
 
-from counterfoil.ledger.interface import LedgerError
+from counterfoil.ledger.interface import LedgerError, newer_format
 
 APPLICATION_ID = int.from_bytes(b"CFOL")
 
@@ -63,21 +64,19 @@ MIGRATIONS: Sequence[str] = (
 
 def format_version(connection: apsw.Connection, path: Path) -> int:
     """0 for an empty database. Refuses, without writing, a file that we must not touch."""
-    application, version, tables = connection.execute(
+    rows: list[Any] = connection.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)"
         " FROM pragma_application_id, pragma_user_version"
-    ).fetchall()[0]
+    ).fetchall()
+    application, version, tables = rows[0]
     if application != APPLICATION_ID and (application or version or tables):
         raise LedgerError(
             f"{path} is another program's SQLite database, not a counterfoil ledger."
             " It was left as it is. Name another file with --ledger."
         )
-    if version > len(MIGRATIONS):  # type: ignore[operator]
-        raise LedgerError(
-            f"The ledger {path} has format {version!r}, which is newer than this counterfoil reads"
-            f" (up to {len(MIGRATIONS)}). It was left as it is. Upgrade counterfoil."
-        )
-    return int(version)  # type: ignore[arg-type]
+    if version > len(MIGRATIONS):
+        raise newer_format(path, version, len(MIGRATIONS))
+    return int(version)
 
 
 def migrate(connection: apsw.Connection, path: Path) -> None:

@@ -1,0 +1,89 @@
+"""Leases, restarts and refusals that only PostgreSQL has."""
+
+import asyncio
+
+import psycopg
+import pytest
+
+from counterfoil.ledger.interface import LedgerError
+from counterfoil.ledger.opening import open_ledger
+from counterfoil.ledger.postgres import schema
+from tests.support.engine_rig import Rig, until
+from tests.support.postgres import PostgresServer
+from tests.support.programs import postgres_directory
+
+
+def sql(url, statement, *values):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement, values)
+        return cursor.fetchall() if cursor.description else None
+
+
+async def test_nodes_that_start_together_migrate_once(postgres_url, monkeypatch):
+    later = (*schema.MIGRATIONS, "CREATE TABLE counterfoil.later (x integer)")
+    for migrations in (schema.MIGRATIONS, later):
+        monkeypatch.setattr(schema, "MIGRATIONS", migrations)
+        ledgers = await asyncio.gather(*(open_ledger(postgres_url) for _ in range(5)))
+        assert len({ledger.owner for ledger in ledgers}) == 5
+        await asyncio.gather(*(ledger.close() for ledger in ledgers))
+        assert sql(postgres_url, "SELECT version FROM counterfoil.format") == [(len(migrations),)]
+
+
+async def test_a_newer_format_and_a_foreign_schema_are_refused(postgres_url):
+    await (await open_ledger(postgres_url)).close()
+    sql(postgres_url, "UPDATE counterfoil.format SET version = 99")
+    with pytest.raises(LedgerError, match="format 99, which is newer"):
+        await open_ledger(postgres_url)
+    sql(postgres_url, "DROP TABLE counterfoil.format")
+    with pytest.raises(LedgerError, match="is not a ledger"):
+        await open_ledger(postgres_url)
+
+
+@pytest.mark.parametrize("password", ["canary", "a@canary", "canary%zz", "x/canary"])
+async def test_no_error_shows_the_password(postgres_server, password):
+    url = f"postgresql://nobody:{password}@127.0.0.1:{postgres_server.port}/missing"
+    with pytest.raises(LedgerError) as raised:
+        await open_ledger(url)
+    assert "canary" not in str(raised.value)
+    assert raised.value.__cause__ is None
+
+
+async def test_a_node_whose_lease_has_ended_sends_nothing_under_it(postgres_url):
+    rig = Rig(postgres_url)
+    node = await rig.node()
+    owner = node.ledger.owner
+    node.ledger.open.clear()
+    call = node.call()
+    await node.ledger.reached.wait()
+    sql(postgres_url, "UPDATE counterfoil.owners SET lease_ends = now()")
+    node.ledger.open.set()
+    assert (await call).operation.outcome == "not_executed"
+    assert rig.desk.received == []
+
+    await until(lambda: node.ledger.owner != owner)
+    assert not await node.ledger.is_alive(owner)
+    assert (await rig.finished(node.call())).operation.outcome == "executed"
+    await rig.close()
+
+
+async def test_a_database_crash_causes_no_duplicate_and_no_false_outcome():
+    with PostgresServer(postgres_directory()) as server:
+        rig = Rig(server.new_database())
+        node = await rig.node()
+        call = node.call(key="k")
+        arrival = await rig.arrival()
+        server.stop()
+        arrival.finish()
+        assert (await call).recorded is False
+        server.start()
+
+        async def stored():
+            try:
+                return (await node.operations())[0].outcome == "executed"
+            except LedgerError:
+                return False
+
+        await until(stored)
+        assert (await node.call(key="k")).verdict == "replayed"
+        assert len(rig.desk.received) == 1
+        await rig.close()
