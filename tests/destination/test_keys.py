@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -17,6 +18,7 @@ from counterfoil.destination import (
     KeyReusedError,
     Keys,
 )
+from counterfoil.operations.ids import operation_id_at
 from counterfoil.operations.policy_reader import read_advertised_policy
 from counterfoil.testing.journal import wait_until
 
@@ -196,6 +198,19 @@ def test_pruning_forgets_only_old_keys(shop):
         KEYS.prune(db, "1h")
     assert KEYS.prune(db) == 2
     assert [KEYS.look_up(db, key)["found"] for key in ("old", "new")] == [False, True]
+
+
+def test_a_pruned_operation_is_never_taken_for_a_new_one(shop):
+    db = shop.connect(autocommit=True)
+    old = operation_id_at(time.time() - 91 * 86400)
+    order(db, old)
+    db.execute("UPDATE counterfoil_keys SET created_at = created_at - 91 * 86400")
+    assert (KEYS.prune(db), KEYS.prune(db, "365d")) == (1, 0)
+    for action in (KEYS.fence, KEYS.look_up, order):
+        with pytest.raises(DestinationError, match="may have been used before"):
+            action(db, old)
+    order(db, operation_id_at(time.time()))
+    assert shop.orders() == 2
 
 
 def test_bad_keys_and_newer_rows_are_refused(shop):

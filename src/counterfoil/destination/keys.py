@@ -17,7 +17,7 @@ from counterfoil.operations.policy_reader import read_advertised_policy, read_se
 
 T = TypeVar("T")
 
-# A lookup cannot tell a pruned key from one that never came, so keys outlast a long outage.
+# A pruned key can no longer settle its operation, so keys outlast a long outage.
 KEEP = "90d"
 
 

@@ -26,11 +26,15 @@ FORMAT = 1
 # Far above a UUID, and well within what a PostgreSQL index entry holds.
 MAX_KEY_LENGTH = 255
 
+# The row under this key, which no caller can use, says how far pruning has come.
+_HORIZON = ""
+
+_UUID7 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}")
 _TABLE_NAME = re.compile(r"([A-Za-z_][A-Za-z0-9_]*\.)?[A-Za-z_][A-Za-z0-9_]*")
 
 
 class DestinationError(CounterfoilError):
-    """A key could not be used. Nothing was written."""
+    """A key could not be used, and this call wrote nothing."""
 
 
 class KeyReusedError(DestinationError):
@@ -103,16 +107,36 @@ class KeyTable:
 
     def look_up(self, key: str) -> Procedure[Finding]:
         _check_key(key)
-        row = yield from self._read(key)
-        return Finding(found=False, fenced=False, result=None) if row is None else _finding(row)
+        if row := (yield from self._read(key)):
+            return _finding(row)
+        yield from self._refuse_if_pruned(key)
+        return Finding(found=False, fenced=False, result=None)
 
     def fence(self, key: str) -> Procedure[Finding]:
         row = yield from self._insert_or_read(key, None)
         return _finding(row or (None, None))
 
     def prune(self, older_than_s: float) -> Procedure[int]:
+        horizon = time.time() - older_than_s
+        yield (
+            f"INSERT INTO {self._table} AS kept (tool, key, format, created_at) VALUES (?, ?, ?, ?)"
+            " ON CONFLICT (tool, key) DO UPDATE SET created_at = excluded.created_at"
+            " WHERE kept.created_at < excluded.created_at",
+            (self._tool, _HORIZON, FORMAT, horizon),
+        )
         sql = f"DELETE FROM {self._table} WHERE tool = ? AND created_at < ? RETURNING 1"
-        return len((yield sql, (self._tool, time.time() - older_than_s)))
+        return len((yield sql, (self._tool, horizon)))
+
+    def _refuse_if_pruned(self, key: str) -> Procedure[None]:
+        """counterfoil's keys say when they were made, so a forgotten one is not taken for new."""
+        if parts := _UUID7.fullmatch(key):
+            made_at = int(parts[1] + parts[2], 16) / 1000
+            sql = f"SELECT 1 FROM {self._table} WHERE tool = ? AND key = ? AND created_at > ?"
+            if (yield sql, (self._tool, _HORIZON, made_at)):
+                raise DestinationError(
+                    "This key is older than the keys that are still kept, so it may have been "
+                    "used before. Check by other means."
+                )
 
     def _insert_or_read(self, key: str, digest: str | None) -> Procedure[Sequence[Any] | None]:
         """The insert waits for a rival's open transaction, and so learns how that one ended."""
@@ -122,6 +146,7 @@ class KeyTable:
             " VALUES (?, ?, ?, ?, ?) ON CONFLICT (tool, key) DO NOTHING RETURNING 1"
         )
         if (yield sql, (self._tool, key, FORMAT, digest, time.time())):
+            yield from self._refuse_if_pruned(key)
             return None
         row = yield from self._read(key)
         if row is None:
