@@ -7,15 +7,35 @@ if TYPE_CHECKING:
     from counterfoil.testing.barriers import Barrier as Barrier
     from counterfoil.testing.barriers import Barriers as Barriers
     from counterfoil.testing.desk import TicketDesk as TicketDesk
+    from counterfoil.testing.evidence import EvidenceError as EvidenceError
+    from counterfoil.testing.evidence import EvidenceRecord as EvidenceRecord
+    from counterfoil.testing.gateway import Call as Call
+    from counterfoil.testing.gateway import Gateway as Gateway
     from counterfoil.testing.journal import KitError as KitError
+    from counterfoil.testing.proxy import FaultProxy as FaultProxy
+    from counterfoil.testing.scripted_model import ModelFailure as ModelFailure
+    from counterfoil.testing.scripted_model import ModelRequest as ModelRequest
+    from counterfoil.testing.scripted_model import Pause as Pause
     from counterfoil.testing.scripted_model import ScriptedModel as ScriptedModel
+    from counterfoil.testing.scripted_model import ToolUse as ToolUse
+    from counterfoil.testing.told import Told as Told
 
 _MODULES = {
     "Barrier": "barriers",
     "Barriers": "barriers",
+    "Call": "gateway",
+    "EvidenceError": "evidence",
+    "EvidenceRecord": "evidence",
+    "FaultProxy": "proxy",
+    "Gateway": "gateway",
     "KitError": "journal",
+    "ModelFailure": "scripted_model",
+    "ModelRequest": "scripted_model",
+    "Pause": "scripted_model",
     "ScriptedModel": "scripted_model",
     "TicketDesk": "desk",
+    "Told": "told",
+    "ToolUse": "scripted_model",
 }
 
 __all__ = list(_MODULES)

@@ -83,8 +83,14 @@ class Barriers:
             passage.block()
 
     async def checkpoint_async(self, point: str, subject: str | None = None) -> None:
+        """Like `checkpoint`. A cancellation that ends the wait is recorded as evidence."""
         if passage := self.reach("server", point, subject):
-            await passage.pause()
+            try:
+                await passage.pause()
+            except asyncio.CancelledError:
+                self.journal.add("server", "cancelled", cancelled_at=point)
+                self.journal.add("server", "ended", ended="stopped")
+                raise
 
     def release_all(self) -> None:
         """Let every held call go on, and disarm the barriers that none has reached."""

@@ -1,5 +1,6 @@
 """The ticket desk as a test sees it: start it, hold it, and count what it really did."""
 
+import copy
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from counterfoil.testing.barriers import Barrier, Barriers
 from counterfoil.testing.journal import Event, KitError, open_database
 
 KEYS = Keys("create_ticket")
+POLICY = {"tools": {"create_ticket": KEYS.advertise("find_ticket")[ADVERTISED_POLICY]}}
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS tickets (id INTEGER PRIMARY KEY, title TEXT NOT NULL, key TEXT);
@@ -58,7 +60,7 @@ class TicketDesk:
     @property
     def command(self) -> list[str]:
         """Runs the desk on stdio."""
-        return [sys.executable, "-m", "counterfoil.testing.desk_server", str(self.directory)]
+        return [sys.executable, "-Pm", "counterfoil.testing.desk_server", str(self.directory)]
 
     @property
     def entry(self) -> dict[str, Any]:
@@ -70,7 +72,7 @@ class TicketDesk:
     @property
     def policy(self) -> dict[str, Any]:
         """The server policy that gives `create_ticket` its key and its fencing lookup."""
-        return {"tools": {"create_ticket": KEYS.advertise("find_ticket")[ADVERTISED_POLICY]}}
+        return copy.deepcopy(POLICY)
 
     def serve(self) -> str:
         """Serve HTTP on loopback and return the URL. A desk that was killed gets its port back."""
@@ -109,6 +111,10 @@ class TicketDesk:
     def tickets(self, title: str | None = None) -> list[Ticket]:
         sql = "SELECT id, title, key FROM tickets WHERE title = coalesce(?, title) ORDER BY id"
         return [Ticket(*row) for row in self._db.execute(sql, (title,)).fetchall()]
+
+    def empty(self) -> None:
+        """Remove the tickets, so that the next is number 1 again."""
+        self._db.execute("DELETE FROM tickets")
 
     def arrivals(self, title: str | None = None) -> list[Arrival]:
         """Every create that came, in order, with repeats and refusals."""

@@ -1,0 +1,84 @@
+"""`counterfoil demo`: the fault scenarios with and without the gateway, side by side."""
+
+import sys
+from dataclasses import replace
+from itertools import zip_longest
+from tempfile import TemporaryDirectory
+
+import click
+
+from counterfoil.cli.exits import Exit
+from counterfoil.testing.desk import TicketDesk
+from counterfoil.testing.launch import COUNTERFOIL, DIRECT
+from counterfoil.testing.scenarios import SCENARIOS, Scenario
+from counterfoil.testing.story import conclusion, timeline
+from counterfoil.testing.trial import KEYED, PLAIN, Report, Rig, Setup
+
+_ACTS = [
+    *(
+        (SCENARIOS[name], KEYED)
+        for name in ("stop-before", "stop-after", "reply-lost", "retry", "crash", "lookup-down")
+    ),
+    (
+        replace(SCENARIOS["reply-lost"], title="The reply is lost, and the tool has no lookup"),
+        PLAIN,
+    ),
+]
+
+_INTRODUCTION = """\
+An agent wants one ticket from a real MCP server, the desk, and something goes
+wrong. Each case runs through counterfoil, which gives the call a key and can
+look it up, and then over a direct connection with an ordinary retry. Tickets
+are counted in the desk's database. All files are temporary."""
+
+_COLUMN = 39
+_COLOURS = {"agent": "cyan", "desk": "blue", "fault": "yellow"}
+
+
+@click.command()
+def demo() -> None:
+    """Watch tool calls being stopped, lost and repeated, with and without counterfoil.
+
+    It needs no config, account or network, and touches none of your data.
+    """
+    click.echo(_INTRODUCTION)
+    pairs = []
+    with TemporaryDirectory(prefix="counterfoil-demo-") as directory, TicketDesk(directory) as desk:
+        for number, (scenario, setup) in enumerate(_ACTS, 1):
+            click.secho(f"\n{number}. {scenario.title}", bold=True)
+            pairs.append([_play(Rig(desk, way), scenario, setup) for way in (COUNTERFOIL, DIRECT)])
+            _show(*pairs[-1])
+    through, direct = (
+        sum(report.duplicates for report in side) for side in zip(*pairs, strict=True)
+    )
+    click.secho(f"\nDuplicate tickets: {through} through counterfoil, {direct} direct.", bold=True)
+    click.echo("Next, see how it would treat your tools: counterfoil check --config mcp.json")
+    if through or not all(pair[0].truthful for pair in pairs):
+        sys.exit(Exit.FAILED)
+
+
+def _play(rig: Rig, scenario: Scenario, setup: Setup) -> Report:
+    rig.desk.empty()
+    return scenario.run(rig, setup)
+
+
+def _show(through: Report, direct: Report) -> None:
+    _row(*(click.style(head, dim=True) for head in ("Through counterfoil", "Direct, with a retry")))
+    for left, right in zip_longest(_steps(through), _steps(direct), fillvalue=""):
+        _row(left, right)
+    _row(_count(through), _count(direct))
+    click.echo(f"   {click.style('Outcome:', dim=True)} {conclusion(through)}")
+
+
+def _steps(report: Report) -> list[str]:
+    return [click.style(f"{who:<7}", fg=_COLOURS[who]) + what for who, what in timeline(report)]
+
+
+def _count(report: Report) -> str:
+    count = len(report.tickets)
+    text = f"= {count} ticket{'' if count == 1 else 's'}{', a duplicate' * bool(report.duplicates)}"
+    return click.style(text, fg="red" if report.duplicates else "green", bold=True)
+
+
+def _row(left: str, right: str) -> None:
+    click.echo(f"   {left}{' ' * (_COLUMN - len(click.unstyle(left)))}{right}".rstrip())
