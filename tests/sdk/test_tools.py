@@ -212,3 +212,13 @@ async def test_hooks_answer_a_servers_question_and_hear_its_progress(ledger, era
         assert len(await tools.operations.list()) == 2
     assert asked == [("Which floor?", ["floor"])] * 2
     assert progress == [counterfoil.Progress(tool="book", done=1, total=2, message="half")]
+
+
+async def test_two_programs_on_a_postgresql_ledger_share_a_key(shared_desk, postgres_url, title):
+    async def create():
+        async with counterfoil.open(config_of(shared_desk.entry), postgres_url) as tools:
+            return await tools.call("create_plain_ticket", {"title": title}, key="k")
+
+    one, two = await asyncio.gather(create(), create())
+    assert one.operation.id == two.operation.id
+    assert len(shared_desk.tickets(title)) == 1
