@@ -17,7 +17,7 @@ _COMMANDS = {
     "ops": "See and settle recorded operations.",
     "console": "Open a local web page for what needs a person.",
     "connectors": "Connect and disconnect servers that need OAuth.",
-    "audit": "Test how a server's tool behaves when a call is stopped or repeated.",
+    "audit": "Count the duplicates that any MCP gateway makes under faults.",
     "ledger": "Prune, back up, verify and move a ledger.",
     "completion": "Print the script that completes commands in your shell.",
 }

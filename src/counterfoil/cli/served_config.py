@@ -13,7 +13,7 @@ from counterfoil.cli.options import config_option
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.loading import load, load_wrapped
 from counterfoil.config.model import Config, Transport
-from counterfoil.config.wrapping import Wrapping
+from counterfoil.config.wrapping import Wrapping, split_names
 
 # Servers inherit it, so a gateway that a script starts behind itself can tell.
 _ANCESTORS = "COUNTERFOIL_ANCESTORS"
@@ -21,7 +21,7 @@ _ANCESTORS = "COUNTERFOIL_ANCESTORS"
 _OPTIONS = (
     config_option(required=False),
     click.option("--server", metavar="NAME", help="Serve only this one, or name the COMMAND."),
-    click.option("--env", hidden=True, default=""),
+    click.option("--env", hidden=True, multiple=True),
     click.option("--remote", hidden=True, type=click.Choice(get_args(Transport))),
     click.option("--header", "headers", hidden=True, multiple=True),
     click.option("--bearer-env", hidden=True),
@@ -38,7 +38,7 @@ def served_config_options(serve: Callable[..., Any]) -> Callable[..., Any]:
         *,
         config_files: tuple[Path, ...],
         server: str | None,
-        env: str,
+        env: tuple[str, ...],
         remote: Transport | None,
         headers: tuple[str, ...],
         bearer_env: str | None,
@@ -56,7 +56,7 @@ def served_config_options(serve: Callable[..., Any]) -> Callable[..., Any]:
         wrapping = Wrapping(
             server=server or "",
             config_files=tuple(map(str, config_files)),
-            env=tuple(filter(None, env.split(","))),
+            env=split_names(env),
             remote=remote,
             headers=headers,
             bearer_env=bearer_env,

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
@@ -79,6 +79,8 @@ class Assembly:
         self.ledger = ledger
         self.engine = engine
         self.toolbox = Toolbox(engine, [])
+        self.on_change: Callable[[], None] | None = None
+        """Called when a server is added, or a connected service comes or goes."""
         self._running: dict[str, _Running] = {}
         self._added: dict[str, Server] = {}
         self._connectors: ConnectorService | None = None
@@ -96,12 +98,10 @@ class Assembly:
         self._offer()
 
     async def reload(self, config: Config) -> None:
-        """Change over at once. A replaced or removed server is closed when its calls have ended.
-
-        An entry that is now broken is taken away too: its edit may have been to hide a tool.
-        """
+        """Change over at once. A replaced or removed server is closed after its calls."""
         options = replace(
             self.config.options,
+            http=config.options.http,
             status_tool=config.options.status_tool,
             max_tool_name_length=config.options.max_tool_name_length,
         )
@@ -188,6 +188,8 @@ class Assembly:
 
     def _offer(self) -> None:
         self.toolbox.set_servers(self.servers)
+        if self.on_change is not None:
+            self.on_change()
 
     async def _retire(self, running: _Running) -> None:
         for server in running.servers:

@@ -16,7 +16,7 @@ from counterfoil.operations.policy_reader import PolicyError
 T = TypeVar("T")
 Key = str | int
 
-_TOML_START = re.compile(r"\s*(?:#[^\r\n]*+\s*)*+(?:\[+\s*[\w\"']|[\w.-]+\s*=)")
+_TOML_START = re.compile(r"[\s\ufeff]*(?:#[^\r\n]*+\s*)*+(?:\[+\s*[\w\"']|[\w.-]+\s*=)")
 _TOML_PLACE = re.compile(r" \(at line (\d+), column (\d+)\)")
 
 
@@ -164,4 +164,8 @@ def _parse_toml(text: str, path: Path) -> dict[str, Any]:
     problem = problem.partition(" (at ")[0]
     if "\\" in problem or "hex" in problem:
         problem += "; put a Windows path in single quotes"
+    elif re.search("^```", text, re.MULTILINE):
+        problem += "; remove the ``` lines that came with a copy from a page"
+    elif "\u00a0" in text:
+        problem += "; look for a no-break space, and type a plain one"
     raise ConfigError(f"{path}:{line}:{column}: not valid TOML: {problem}")

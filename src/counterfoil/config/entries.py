@@ -41,7 +41,7 @@ def read_entry(name: str, entry: Place, variables: Variables, notes: list[str]) 
     if is_remote(entry):
         server = read_remote(name, entry, transport_of(entry, variables.dialect), variables)
     else:
-        server = _read_local(name, entry, variables)
+        server = _read_local(name, entry, variables, notes)
     timeout = _read_timeout(entry, variables.dialect, notes)
     policy = ServerPolicy(
         tools={"*": {"timeout": timeout}} if timeout else {},
@@ -123,7 +123,7 @@ def _type_of(entry: Place) -> str | None:
     return kind
 
 
-def _read_local(name: str, entry: Place, variables: Variables) -> ServerConfig:
+def _read_local(name: str, entry: Place, variables: Variables, notes: list[str]) -> ServerConfig:
     env: dict[str, str | None] = {**read_env_file(entry, variables)}
     env.update({key: os.environ[key] for key in forwarded_names(entry) if key in os.environ})
     for key, place in entry["env"].members():
@@ -142,6 +142,8 @@ def _read_local(name: str, entry: Place, variables: Variables) -> ServerConfig:
             }
             with entry.blamed():
                 return replace(wrapping.server_config((), given, cwd), name=name)
+        if env.keys() - set(wrapping.env):
+            notes.append(f"{entry.describe()}: has new variables. Run `counterfoil wrap` again")
         words = words[start:]
     endpoint = StdioEndpoint(command=words[0], args=tuple(words[1:]), env=env, cwd=str(cwd))
     return ServerConfig(name=name, endpoint=endpoint)

@@ -119,6 +119,8 @@ def _expected(what: str, text: str, offset: int) -> JsonError:
         return JsonError("this comment is never closed; add '*/'", offset)
     if text.startswith(("'", "\u2018", "\u2019", "\u201c", "\u201d", "\u201e"), offset):
         return JsonError('JSON needs straight double quotes (")', offset)
+    if text.startswith("```", offset):
+        return JsonError("remove the ``` lines that came with a copy from a page", offset)
     if text.startswith("#", offset):
         return JsonError("a comment in JSON starts with //", offset)
     return JsonError(f"expected {what}", offset)

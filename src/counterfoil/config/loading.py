@@ -17,7 +17,7 @@ from counterfoil.config import dialects
 from counterfoil.config.dialects import POLICY_KEY, Dialect
 from counterfoil.config.documents import Document, Place, read_document
 from counterfoil.config.entries import command_words, read_entry
-from counterfoil.config.errors import ConfigError
+from counterfoil.config.errors import ConfigError, MissingInputError
 from counterfoil.config.model import Config, Options, ServerConfig
 from counterfoil.config.options import read_options
 from counterfoil.config.policies import PolicyLayer, combine
@@ -178,7 +178,12 @@ class _Loader:
         if serve_position(words[wrapped[1] :] if wrapped else words) is not None:
             self._skipped[name] = "it starts counterfoil itself"
             return
-        self.servers[name] = read_entry(name, entry, variables, self._notes)
+        try:
+            self.servers[name] = read_entry(name, entry, variables, self._notes)
+        except MissingInputError as error:
+            if not wrapped:
+                raise
+            self._skipped[name] = f"its editor gives it an input. Elsewhere, set {error.variable}"
         if wrapped:
             paths = (variables.path(replace(entry, value=file)) for file in wrapped[0].config_files)
             self._policy_paths.update(dict.fromkeys(paths))

@@ -10,7 +10,7 @@ from counterfoil.config.documents import Place
 from counterfoil.config.model import ServerConfig
 from counterfoil.config.options import object_of, unread, whole_number
 from counterfoil.config.variables import Variables
-from counterfoil.credentials.settings import read_oauth
+from counterfoil.credentials.settings import OAuthSettings, read_oauth
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.operations.policy_reader import (
     PolicyError,
@@ -139,5 +139,5 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "startup_timeout": read_seconds,
     "headers_command": _read_command,
     "headers_ttl": read_seconds,
-    "oauth": unread,
+    "oauth": object_of(**dict.fromkeys(OAuthSettings.__struct_fields__, unread)),
 }

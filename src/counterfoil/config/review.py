@@ -87,7 +87,10 @@ def _suggestions(server: Server, tool: Tool) -> Iterator[Finding]:
         trust = {"trust_server_idempotency_hints": True}
         yield Finding("suggestion", message, server.name, tool.name, trust)
         return
-    for name in () if tool.read_only_hint else _arguments(tool) or ():
+    arguments = _arguments(tool) or {}
+    if tool.read_only_hint or len(arguments) < 2:  # a key on its own names something that exists
+        return
+    for name in arguments:
         if _KEY_LIKE.fullmatch(re.sub("[_-]", "", name.lower())):
             message = f"'{name}' looks like a key. If the server never acts twice on one, add"
             keyed = {"tools": {tool.name: {"effect": "keyed", "key_argument": name}}}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from counterfoil.config.dialects import Dialect, project_of
 from counterfoil.config.documents import Document, Place
+from counterfoil.config.errors import MissingInputError
 from counterfoil.config.text import read_text
 
 _VARIABLE = re.compile(r"\$\{(?P<braced>[^{}]*+)\}|\$(?P<bare>[A-Za-z_][A-Za-z0-9_]*)")
@@ -119,9 +120,10 @@ class Variables:
         for declared in (*root["inputs"].elements(), *root["mcp"]["inputs"].elements()):
             if declared["id"].value == name and declared["default"].value:
                 return _scalar_text(declared["default"])
-        raise place.error(
-            f"the editor keeps what was typed for ${{input:{name}}}. Set {variable}, or run"
-            " `counterfoil wrap` on this file so that the editor fills it in"
+        raise MissingInputError(
+            f"{place.describe()}: the editor keeps what was typed for ${{input:{name}}}. Set"
+            f" {variable}, or run `counterfoil wrap` on this file so that the editor fills it in",
+            variable,
         )
 
 

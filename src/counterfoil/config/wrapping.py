@@ -5,7 +5,7 @@ Users' files store it, so an option may be added but never changed.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
@@ -21,6 +21,7 @@ URL_VARIABLE = "COUNTERFOIL_URL"
 HEADER_COMMAND_VARIABLE = "COUNTERFOIL_HEADERS_COMMAND"
 
 _OUR_PROGRAM = re.compile(r"(?:.*[/\\])?counterfoil(?:\.exe|\.cmd|(?:\[.*\])?(?:[@=].*)?)", re.I)
+_BEFORE_A_FOLDER = ("--directory", "--project", "--prefix", "--cwd", "-C")
 
 
 class Wrapping(msgspec.Struct, frozen=True, kw_only=True):
@@ -86,13 +87,18 @@ def header_variable(name: str) -> str:
     return variable_name("COUNTERFOIL_HEADER_", name)
 
 
+def split_names(lists: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name for names in lists for name in names.split(",") if name)
+
+
 def serve_position(words: Sequence[object]) -> int | None:
     """Where `serve` is, if the words start our gateway: directly, or by python, uvx or a shell."""
     for index, word in enumerate(words):
-        if isinstance(word, str) and _OUR_PROGRAM.fullmatch(word):
-            if list(words[index + 1 : index + 2]) == ["serve"]:
-                return index + 1
-        elif isinstance(word, str) and re.search(r"\bcounterfoil(\.exe)?[\"']? +serve\b", word):
+        if not isinstance(word, str) or (index and words[index - 1] in _BEFORE_A_FOLDER):
+            continue
+        if _OUR_PROGRAM.fullmatch(word) and list(words[index + 1 : index + 2]) == ["serve"]:
+            return index + 1
+        if re.search(r"\bcounterfoil(\.exe)?[\"']? +serve\b", word):
             return index
     return None
 
@@ -118,7 +124,7 @@ def parse_wrapping(words: Sequence[object]) -> tuple[Wrapping, int] | None:
         server=last["--server"],
         config_files=tuple(found.get("--config", ())),
         ledger=last.get("--ledger"),
-        env=tuple(filter(None, last.get("--env", "").split(","))),
+        env=split_names(found.get("--env", ())),
         remote=remote,
         headers=tuple(found.get("--header", ())),
         bearer_env=last.get("--bearer-env"),

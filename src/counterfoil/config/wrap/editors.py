@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable, Item, Null, Table, Whitespace
 
 from counterfoil.config import jsonc
@@ -38,7 +39,12 @@ Edit = Callable[[Editor], None]
 def edited(document: Document, edits: Sequence[tuple[Place, Edit]]) -> str:
     """The document's text after each edit was made to its entry."""
     if document.tree is None:
-        return _edited_toml(document.text, edits)
+        try:
+            return _edited_toml(document.text, edits)
+        except TOMLKitError:
+            raise document.root.error(
+                "cannot be edited as it is laid out. Give each server one [mcp_servers.NAME] table"
+            ) from None
     text = document.text
     spans = [(entry.node.start, entry.node.end, edit) for entry, edit in edits if entry.node]
     for start, end, edit in sorted(spans, key=lambda span: -span[0]):

@@ -30,6 +30,7 @@ from counterfoil.config.wrapping import (
     URL_VARIABLE,
     Wrapping,
     header_variable,
+    serve_position,
 )
 
 _SIGN_IN_KEYS = ("oauth", "auth", "scopes", "oauth_resource")
@@ -62,6 +63,21 @@ def wrap_entry(
             editor.prepend("args", words)
         else:
             editor.put(["args"], words, after="command")
+
+    return edit
+
+
+def name_new_variables(entry: Place, wrapping: Wrapping, variables: Variables) -> Edit | None:
+    """Bring a wrapped entry's `--env` up to date with variables that were added to it since."""
+    names = [name for name in _configured_names(entry, variables) if name not in wrapping.env]
+    words = [place.value for place in command_words(entry)]
+    serve = serve_position(words)
+    if wrapping.remote or not names or serve is None:
+        return None
+
+    def edit(editor: Editor) -> None:
+        editor.drop_first("args", serve)
+        editor.prepend("args", [*words[1 : serve + 1], "--env", ",".join(names)])
 
     return edit
 
@@ -99,6 +115,8 @@ def _refuse_unmovable(entry: Place, headers: Sequence[str]) -> None:
         raise sign_in.error("the client holds this server's sign-in")
     if (extra := entry.first("command", "args", "env", "env_vars")).given:
         raise extra.error("a server with a URL has no use for this. Remove it")
+    if not (url := entry.first(*URL_KEYS)).text().lower().startswith(("http://", "https://", "$")):
+        raise url.error("counterfoil reaches only http:// and https:// URLs")
     if sum(entry[key].given for key in URL_KEYS) > 1:
         raise entry.error("has two URLs. Remove one")
     if len(set(map(header_variable, headers))) < len(headers) or any("=" in h for h in headers):

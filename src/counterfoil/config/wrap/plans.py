@@ -18,7 +18,12 @@ from counterfoil.config.errors import ConfigError
 from counterfoil.config.text import TextFile, read_text
 from counterfoil.config.variables import Variables
 from counterfoil.config.wrap.editors import Edit, edited
-from counterfoil.config.wrap.entries import launcher_for, unwrap_entry, wrap_entry
+from counterfoil.config.wrap.entries import (
+    launcher_for,
+    name_new_variables,
+    unwrap_entry,
+    wrap_entry,
+)
 from counterfoil.config.wrap.policy_file import new_policy, policy_path, with_presets
 from counterfoil.config.wrap.presets import Preset, preset_for
 from counterfoil.config.wrapping import Wrapping, parse_wrapping, serve_position
@@ -27,7 +32,7 @@ from counterfoil.operations.policy_reader import suggest
 
 class EntryChange(msgspec.Struct):
     server: str
-    action: Literal["wrapped", "unwrapped", "unchanged", "skipped"]
+    action: Literal["wrapped", "updated", "unwrapped", "unchanged", "skipped"]
     reason: str | None = None
     preset: str | None = None
     may_need_sign_in: bool = False
@@ -89,10 +94,15 @@ class Plan:
             unchanged = EntryChange(name, "unchanged", "it is not wrapped")
             self.changes.append(EntryChange(name, "unwrapped") if wrapped else unchanged)
 
-    def carry_out(self) -> Path:
-        """Write the policy, a backup and the config, each whole or not at all. Gives the backup."""
+    def text(self) -> str:
+        """The config as it would be written."""
         text = edited(self._document, self._edits)
         parse_document(text, self.path)
+        return text
+
+    def carry_out(self) -> Path:
+        """Write the policy, a backup and the config, each whole or not at all. Gives the backup."""
+        text = self.text()
         before = self._file.encode(self._file.text)
         try:
             if self._policy is not None:
@@ -112,13 +122,16 @@ class Plan:
     ) -> EntryChange:
         name = wrapping.server
         words = [place.value for place in command_words(entry)]
-        if parse_wrapping(words):
-            return EntryChange(name, "unchanged", "it is already wrapped")
+        variables = Variables(self._document, self._dialect, Path.cwd(), [])
+        if wrapped := parse_wrapping(words):
+            if (update := name_new_variables(entry, wrapped[0], variables)) is None:
+                return EntryChange(name, "unchanged", "it is already wrapped")
+            self._edits.append((entry, update))
+            return EntryChange(name, "updated", "it has new variables")
         if serve_position(words) is not None:
             return EntryChange(name, "unchanged", "it starts counterfoil itself")
         if not name or "${" in name:
             raise entry.error("give the server a plain name")
-        variables = Variables(self._document, self._dialect, Path.cwd(), [])
         edit = wrap_entry(entry, wrapping, launcher or launcher_for(entry), variables)
         self._edits.append((entry, edit))
         credentials = ("headers", "http_headers", "env_http_headers", "bearer_token_env_var")

@@ -75,6 +75,7 @@ def preset_for(words: Sequence[object]) -> Preset | None:
     line = "\n".join(str(word).replace("\\", "/") for word in words)
     for preset in _PRESETS:
         package = "|".join(map(re.escape, preset.packages))
-        if re.search(rf"(^|/node_modules/|/\.?bin/)({package})($|[@=:/]|\.(exe|cmd)$)", line, re.M):
+        whole = rf"(^|/\.?bin/)({package})($|[@=:]|\.(exe|cmd)$)|/node_modules/({package})/"
+        if re.search(whole, line, re.MULTILINE):
             return preset
     return None

@@ -1,0 +1,27 @@
+import subprocess
+import sys
+
+import pytest
+
+from counterfoil.testing import TicketDesk
+
+
+@pytest.fixture(scope="session")
+def run():
+    """Runs the real command, checks its exit code, and gives the finished process."""
+
+    def run(*arguments, code=0, **options):
+        command = [sys.executable, "-m", "counterfoil", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", **options)
+        assert done.returncode == code, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def served_desk(tmp_path_factory):
+    with TicketDesk(tmp_path_factory.mktemp("desk")) as desk:
+        desk.serve()
+        yield desk
