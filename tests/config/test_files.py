@@ -73,6 +73,17 @@ def test_an_error_names_the_place_and_the_fix_and_no_value(write, content, messa
     assert "SECRET" not in str(caught.value)
 
 
+@pytest.mark.parametrize("saved_as", sorted(SAVED_AS.keys() - {"two boms"}))
+def test_lines_are_streamed_however_they_were_saved(write, saved_as):
+    lines = ["café\u2028\n", "two\n"]
+    assert list(text.read_lines(write("a", SAVED_AS[saved_as]("".join(lines))))) == lines
+
+
+def test_lines_that_are_not_text_are_refused(write):
+    with pytest.raises(ConfigError, match="not UTF-8 text"):
+        list(text.read_lines(write("a", b"caf\xe9\n")))
+
+
 def test_a_toml_error_has_its_line_and_column(write):
     with pytest.raises(ConfigError, match=r"a\.toml:2:\d+: not valid TOML.*single quotes"):
         load([write("a.toml", '[mcp_servers.a]\r\ncommand = "C:\\Users"\r\n')])

@@ -1,6 +1,9 @@
 """A text file as people save it: in any Unicode encoding, with or without a byte order mark."""
 
 import codecs
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -32,9 +35,37 @@ class TextFile(msgspec.Struct, frozen=True):
 
 
 def read_text(path: Path) -> TextFile:
+    with _opened(path) as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError(f"{path}: over the limit of {MAX_FILE_BYTES >> 20} MiB. Check the path.")
+    mark, encoding = _detect_encoding(data)
+    body = data[len(mark) :]
+    try:
+        return TextFile(body.decode(encoding), encoding, mark)
+    except UnicodeDecodeError as error:
+        before = body[: error.start].decode(encoding, "replace")
+        line, column = position_of(before, len(before))
+        raise _not_text(f"{path}:{line}:{column}", encoding) from None
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """Stream a file of any size. Every line end becomes a line feed."""
+    with _opened(path) as file:
+        mark, encoding = _detect_encoding(file.peek(len(codecs.BOM_UTF32)))
+        file.read(len(mark))
+        try:
+            with io.TextIOWrapper(file, encoding) as lines:
+                yield from lines
+        except UnicodeDecodeError:
+            raise _not_text(str(path), encoding) from None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedReader]:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            yield file
     except FileNotFoundError:
         raise ConfigError(f"{path}: no such file. Check the path.") from None
     except IsADirectoryError:
@@ -43,23 +74,11 @@ def read_text(path: Path) -> TextFile:
         raise ConfigError(f"{path}: cannot be read ({error.strerror}).") from None
     except ValueError:
         raise ConfigError(f"{str(path)!r} cannot be the name of a file.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise ConfigError(f"{path}: over the limit of {MAX_FILE_BYTES >> 20} MiB. Check the path.")
-    return decode_text(data, str(path))
 
 
-def decode_text(data: bytes, name: str) -> TextFile:
-    mark, encoding = _detect_encoding(data)
-    body = data[len(mark) :]
-    try:
-        return TextFile(body.decode(encoding), encoding, mark)
-    except UnicodeDecodeError as error:
-        # Guessing a code page could turn a path or a password into another one.
-        before = body[: error.start].decode(encoding, "replace")
-        line, column = position_of(before, len(before))
-        raise ConfigError(
-            f"{name}:{line}:{column}: this is not {encoding.upper()} text. Save the file as UTF-8."
-        ) from None
+def _not_text(place: str, encoding: str) -> ConfigError:
+    # Guessing a code page could turn a path or a password into another one.
+    return ConfigError(f"{place}: this is not {encoding.upper()} text. Save the file as UTF-8.")
 
 
 def position_of(text: str, offset: int) -> tuple[int, int]:

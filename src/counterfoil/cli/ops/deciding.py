@@ -92,6 +92,8 @@ async def release(
     words = "The same call will run when it is next made."
     if found.awaiting == "approval":
         words = f"Approved. {words}"
+    elif found.key_digest is not None:
+        words = "A call with its key is still held, until you resolve this as not_executed."
     elif always:
         words = "Repeats of this tool will run from now on. `release --undo` takes that back."
     _report(operation, words, as_json)

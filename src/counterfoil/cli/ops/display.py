@@ -92,7 +92,7 @@ def show_next_steps(operation: Operation) -> None:
         if operation.has_lookup:
             steps.append((f"lookup {short}", "ask the destination"))
         steps.append((f"resolve {short} --as executed|not_executed --why TEXT", "say what you saw"))
-        if operation.guarding and not operation.released:
+        if operation.guarding and not (operation.released or operation.key_digest):
             steps.append((f"release {short}", "let a repeat run, at the risk of a second effect"))
     elif operation.outcome is Outcome.PENDING and not operation.halted:
         steps.append((f"stop {short}", "stop it"))
