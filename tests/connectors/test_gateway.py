@@ -66,8 +66,7 @@ async def test_two_gateways_with_ten_calls_refresh_once(serve, desk, tmp_path):
     config = {"mcpServers": {"desk": {"url": desk.url}}}
     async with serve(config) as one, serve(config) as other:
         await asyncio.gather(tools_of(one), tools_of(other))
-        await desk.control("expire")
-        await desk.control("set", gather=10)
+        await desk.control("set", expireUnder=10)
         results = await asyncio.gather(
             *((one, other)[n % 2].call_tool("create_ticket", {"title": str(n)}) for n in range(10))
         )

@@ -2,11 +2,10 @@
 
 import asyncio
 import json
+from collections import Counter
 from contextlib import AsyncExitStack
 
 import pytest
-from counterfoil.engine.engine import Engine
-from counterfoil.engine.toolbox import Naming, Toolbox
 
 from counterfoil.connectors import connection
 from counterfoil.connectors.errors import ConnectorError
@@ -14,6 +13,8 @@ from counterfoil.connectors.service import ConnectorService
 from counterfoil.connectors.settings import ConnectorSettings
 from counterfoil.credentials import consent
 from counterfoil.engine.calls import LOCAL, Call
+from counterfoil.engine.engine import Engine
+from counterfoil.engine.toolbox import Naming, Toolbox
 from counterfoil.ledger.opening import open_ledger
 from tests.support.oauth import ProtectedDesk, decide, write_catalog
 
@@ -220,12 +221,11 @@ async def test_tokens_do_not_follow_a_connector_to_a_new_url(session, catalog):
 
 async def test_expiry_under_ten_calls_costs_one_refresh(session, desk):
     await session.connect_as("alice")
-    await desk.control("expire")
-    await desk.control("set", gather=10)
+    await desk.control("set", expireUnder=10)
     answers = await asyncio.gather(*(session.file(str(n)) for n in range(10)))
     assert [answer.operation.outcome for answer in answers] == ["executed"] * 10
     assert await desk.titles() == list("0123456789")
-    assert await desk.read("calls") == [401] * 10 + ["taken"] * 10
+    assert Counter(await desk.read("calls")) == {401: 10, "taken": 10}
     assert (await desk.read("refreshes"), await desk.read("failedGrants")) == (1, 0)
 
 

@@ -81,6 +81,15 @@ async def test_a_callback_with_another_state_does_not_end_the_consent(desk):
     await consent.close()
 
 
+async def test_other_programs_cookies_do_not_break_the_callback(desk):
+    consent = await login_for(desk).ask_consent()
+    callback = await decide(consent.url, "alice", come_back=False)
+    async with httpx.AsyncClient(trust_env=False) as browser:
+        page = await browser.get(callback, headers={"Cookie": "a=" + "x" * 30_000})
+    await consent.close()
+    assert page.status_code == 200
+
+
 @pytest.mark.parametrize("client", ["public", "confidential"])
 async def test_a_preset_client_connects_and_refreshes(desk, client):
     secret = {"client_secret": CLIENT_SECRET, "issuer": desk.issuer}

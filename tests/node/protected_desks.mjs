@@ -35,7 +35,7 @@ function deskAt(address) {
       strays: [], // the headers of requests that followed a redirect to the issuer's origin
       keys: {}, // bearer tokens that a test made up, with their users
       tokenSeconds: 3600,
-      gather: 0, // withhold 401s until this many calls wait for one
+      expireUnder: 0, // hold calls until there are this many, then expire their tokens
       failCalls: null, // a status for every tools/call; 500 comes after the write
       waiting: [],
     });
@@ -157,14 +157,18 @@ async function serveDesk(request, response, id) {
   const desk = deskAt(id);
   const message = request.method === "POST" ? await json(request) : undefined;
   const isCall = message?.method === "tools/call";
+  if (isCall && desk.expireUnder) {
+    const turn = hold(desk);
+    if (desk.waiting.length === desk.expireUnder) {
+      desk.expireUnder = 0;
+      await controls.expire(desk);
+      release(desk);
+    }
+    await turn;
+  }
   const user = await userOf(request, desk, `${origin}/desks/${id}`);
   const status = user ? isCall && desk.failCalls : 401;
   if (isCall) desk.calls.push(status || "taken");
-  if (isCall && status === 401 && desk.gather) {
-    const turn = hold(desk);
-    if (desk.waiting.length === desk.gather) (desk.gather = 0), release(desk);
-    await turn;
-  }
   if (status === 500) desk.tickets.push({ title: message.params.arguments.title, user });
   if (status) {
     const metadata = `${origin}/.well-known/oauth-protected-resource/desks/${id}`;

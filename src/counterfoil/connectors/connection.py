@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from counterfoil.connectors.catalog import Entry
+from counterfoil.connectors.errors import ConnectorError
 from counterfoil.credentials.login import Login
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.server import Server
@@ -107,6 +108,8 @@ class Connection:
     async def connect(self, *, verify: bool) -> Continuation | None:
         """None if it is connected, else the consent that is open. `verify` tries a refresh."""
         async with self._lock:
+            if self._closed:
+                raise ConnectorError(f"{self.entry.name!r} changed meanwhile. Call connect again.")
             if self.continuation and self.is_pending and self.continuation.consent.ended:
                 return self.continuation
             if await self._is_authorized(verify):
@@ -115,7 +118,7 @@ class Connection:
                     if self.is_pending:
                         await self._drop_continuation()
                     return None
-            if not self.is_pending and not self._closed:
+            if not self.is_pending:
                 await self._drop_continuation()
                 consent = await self._login.ask_consent()
                 completion = asyncio.create_task(self._complete(consent))

@@ -19,6 +19,7 @@ from counterfoil.credentials.keys import KEY_VARIABLE
 
 # Room for the largest headers that we accept, however they are escaped and indented.
 _MAX_OUTPUT_BYTES = 4 * MAX_HEADER_BYTES
+_REAP_S = 1.0
 _SHAPE = 'one JSON object, such as {"Authorization": "Bearer ..."}'
 
 
@@ -45,7 +46,8 @@ class HeaderCommand:
             status = await process.wait()
         except BaseException:
             _kill(process)
-            await process.communicate()
+            with suppress(TimeoutError):  # A daemon that it left may hold the pipe open.
+                await asyncio.wait_for(process.communicate(), _REAP_S)
             raise
         if status != 0:
             raise CredentialError(

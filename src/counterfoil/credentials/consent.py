@@ -16,6 +16,8 @@ CONSENT_LIFETIME_S = 600.0
 # A path for each issuer keeps one authorization server from passing off another's code.
 _ANY_ISSUER = "http://127.0.0.1/{issuer_hash}/callback"
 _ONE_ISSUER = "http://127.0.0.1/callback"
+# A browser sends us the cookies of every other program on this host name.
+_MAX_HEADER_BYTES = 256 * 1024
 _PAGE_HEADERS = {
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
@@ -36,9 +38,8 @@ class Consent:
         self._ended = asyncio.Event()
         self._failure: str | None = "the authorization was cancelled"
         # No access log: a callback's address holds the authorization code.
-        self._runner = web.ServerRunner(
-            web.Server(self._answer, access_log=None), shutdown_timeout=1
-        )
+        server = web.Server(self._answer, access_log=None, max_field_size=_MAX_HEADER_BYTES)
+        self._runner = web.ServerRunner(server, shutdown_timeout=1)
         self._task: asyncio.Task[None] | None = None
 
     @classmethod
