@@ -11,7 +11,7 @@ import msgspec
 
 from counterfoil import rawjson
 from counterfoil.protocols.copilot import events
-from counterfoil.protocols.copilot.base import Message
+from counterfoil.protocols.copilot.base import Message, read
 from counterfoil.protocols.copilot.table import EVENTS
 from counterfoil.sessions.attachments import user_content
 
@@ -56,7 +56,7 @@ class Conversation:
         for encoded in stored:
             event = msgspec.json.decode(encoded, type=_StoredEvent)
             if event.type in EVENTS and issubclass(EVENTS[event.type].data, _FOLDED):
-                self.apply(msgspec.json.decode(event.data, type=EVENTS[event.type].data))
+                self.apply(read(bytes(event.data), EVENTS[event.type].data))
 
     def apply(self, event: Message) -> None:
         match event:
@@ -83,6 +83,8 @@ class Conversation:
             return
         message["content"] = event.content or None
         message["tool_calls"] = [_as_tool_call(request) for request in event.tool_requests]
+        if event.reasoning_text:  # a provider that gave it wants it back with the results
+            message["reasoning_content"] = event.reasoning_text
         for request in event.tool_requests:
             operation_id = request.counterfoil.operation_id if request.counterfoil else None
             result = {"role": "tool", "tool_call_id": request.tool_call_id, "content": ""}
@@ -109,4 +111,6 @@ def _as_tool_call(request: events.RequestedTool) -> dict[str, Any]:
     # Some providers refuse a whole history for one call whose arguments are not an object.
     arguments = request.arguments if isinstance(request.arguments, dict) else {}
     function = {"name": request.name, "arguments": rawjson.dumps(arguments).decode()}
-    return {"id": request.tool_call_id, "type": "function", "function": function}
+    call = {"id": request.tool_call_id, "type": "function", "function": function}
+    extra = request.counterfoil.extra_content if request.counterfoil else None
+    return call if extra is None else {**call, "extra_content": extra}

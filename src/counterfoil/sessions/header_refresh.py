@@ -11,6 +11,7 @@ from counterfoil.protocols.copilot.base import INVALID_PARAMS, RequestError
 from counterfoil.protocols.copilot.events import HeadersCompleted, HeadersRequired
 from counterfoil.protocols.copilot.mcp import HeadersAnswer, RefreshOutcome, RefreshReason
 from counterfoil.sessions.journal import Emit
+from counterfoil.sources.mcp.redaction import scrub
 
 HEADERS_REQUIRED = "mcp.headers_refresh_required"
 
@@ -37,7 +38,7 @@ class HeaderRefresh:
         if request_id not in self._open:
             return False
         if answer.kind == "error":
-            said = (answer.message or "no reason given")[:_MAX_MESSAGE_CHARACTERS]
+            said = scrub(answer.message or "no reason given")[:_MAX_MESSAGE_CHARACTERS]
             self._end(request_id, "error", CredentialError(f"the host reported an error: {said}"))
         elif answer.kind == "none":
             self._end(request_id, "none", Issued({}))

@@ -89,20 +89,20 @@ class Journal:
         if not ephemeral:
             self._last_id, self.length = event.id, self.length + 1
             self._unwritten.append(encoded)
-            if self._writer is None:
+            if self._writer is None or self._writer.done():
                 self._writer = asyncio.create_task(self._write())
         self._broadcast(self._notification + encoded + b"}")
         return event
 
     async def written(self) -> None:
         """Wait until what was emitted is stored, or has failed to be."""
-        if self._writer is not None:
+        if self._writer is not None and not self._writer.done():
             await asyncio.wait([self._writer])
 
     async def flush(self) -> None:
         """Like `written`, but raises `LedgerError` unless everything is stored."""
         await self.written()
-        if not self.held:
+        if not self.held or (self._writer is not None and self._writer.cancelled()):
             raise LedgerError(f"The session's history cannot be stored: {self._failure}")
 
     async def amend(self, *, settings: bytes | None = None, summary: str | None = None) -> None:
@@ -134,5 +134,8 @@ class Journal:
         except LedgerError as error:
             log.warning("The history of session %s was not stored: %s", self._session_id, error)
             self._owner, self._failure = None, str(error)
+        except BaseException:
+            self._owner, self._failure = None, "its writing was interrupted"
+            raise
         finally:
-            self._unwritten, self._writer = [], None
+            self._unwritten = []

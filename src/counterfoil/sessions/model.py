@@ -35,11 +35,13 @@ class _CallPart(msgspec.Struct):
     index: int | None = None
     id: str | None = None
     function: _Function | None = None
+    extra_content: Any = None
 
 
 class _Part(msgspec.Struct):
     content: str | None = None
     refusal: str | None = None
+    reasoning_content: str | None = None
     tool_calls: list[_CallPart] | None = None
 
 
@@ -65,6 +67,7 @@ class ModelCall(msgspec.Struct):
     id: str = ""
     name: str = ""
     arguments: str = ""
+    extra_content: Any = None
 
 
 class Completion:
@@ -72,6 +75,7 @@ class Completion:
 
     def __init__(self) -> None:
         self.calls: list[ModelCall] = []
+        self.reasoning = ""
         self.usage: TokenCount | None = None
         self.finish_reason: str | None = None
         self._texts: list[str] = []
@@ -96,6 +100,7 @@ class Completion:
         part = choice.delta or choice.message or _Part()
         for call in part.tool_calls or ():
             self._add_call(call, whole=whole)
+        self.reasoning += part.reasoning_content or ""
         self._texts.append(part.content or part.refusal or "")
         return self._texts[-1]
 
@@ -107,6 +112,7 @@ class Completion:
             self.calls.append(call)
         function = part.function or _Function()
         call.id, call.name = part.id or call.id, function.name or call.name
+        call.extra_content = part.extra_content or call.extra_content
         if isinstance(function.arguments, dict):
             call.arguments = rawjson.dumps(function.arguments).decode()
         else:

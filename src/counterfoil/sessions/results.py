@@ -1,5 +1,7 @@
 """The one result of a tool call: made from the engine's answer, or repaired from the ledger."""
 
+import asyncio
+
 from msgspec.structs import astuple
 
 from counterfoil.engine.calls import Answer, Verdict
@@ -16,7 +18,7 @@ from counterfoil.protocols.copilot.events import (
     ToolRevised,
     TurnEnd,
 )
-from counterfoil.sessions.conversation import UNSETTLED_CODES, Conversation
+from counterfoil.sessions.conversation import UNSETTLED_CODES, Conversation, Place
 from counterfoil.sessions.journal import Emit
 from counterfoil.sessions.permissions import CANCELLED
 from counterfoil.sources.host import handler_error_of
@@ -32,7 +34,9 @@ def not_run(tool_call_id: str, why: str, code: str = "not_executed") -> ToolComp
 
 
 def result_of(tool_call_id: str, answer: Answer) -> ToolComplete:
-    text, operation, reply = text_for_model(answer), answer.operation, answer.reply
+    # Half a character, as a JavaScript server may cut it, would fail every later model request.
+    text = text_for_model(answer).encode(errors="replace").decode()
+    operation, reply = answer.operation, answer.reply
     receipt = None
     if operation is not None:
         receipt = Receipt(operation.id, operation.outcome.value, answer.replayed or None)
@@ -55,19 +59,23 @@ async def repair(conversation: Conversation, engine: Engine, emit: Emit) -> None
     """Close whatever an abort or a crash left open. Nothing is run."""
     for request_id in list(conversation.open_permissions):
         emit(PermissionCompleted(request_id, CANCELLED))
-    for call_id, place in list(conversation.unanswered.items()):
-        emit(await _recall(engine, call_id, place.operation_id))
+    for result in await _recall_all(engine, list(conversation.unanswered.items())):
+        emit(result)
     if conversation.open_turn is not None:
         emit(TurnEnd(conversation.open_turn))
 
 
 async def revise(conversation: Conversation, engine: Engine, emit: Emit) -> None:
     """Replace each unsettled result that a late reply, a lookup or a person has settled."""
-    for call_id, place in list(conversation.unsettled.items())[-MAX_REVISITED:]:
-        result = await _recall(engine, call_id, place.operation_id)
+    for result in await _recall_all(engine, list(conversation.unsettled.items())[-MAX_REVISITED:]):
         settled = result.error is None or result.error.code not in UNSETTLED_CODES
         if settled and result.counterfoil is not None:  # without a receipt, it has been pruned
             emit(ToolRevised(*astuple(result)))
+
+
+async def _recall_all(engine: Engine, calls: list[tuple[str, Place]]) -> list[ToolComplete]:
+    """Side by side, so that they share the ledger's commits."""
+    return await asyncio.gather(*(_recall(engine, id, place.operation_id) for id, place in calls))
 
 
 async def _recall(engine: Engine, call_id: str, operation_id: str | None) -> ToolComplete:

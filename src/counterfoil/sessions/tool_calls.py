@@ -9,12 +9,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from counterfoil import rawjson
 from counterfoil.engine.calls import Answer, Call, StopReason
 from counterfoil.operations.policy_reader import suggest
-from counterfoil.protocols.copilot.base import read
 from counterfoil.protocols.copilot.events import (
-    Receipt,
+    CallNotes,
     RequestedTool,
     ToolComplete,
     ToolProgress,
@@ -36,18 +37,22 @@ if TYPE_CHECKING:
 MAX_ARGUMENT_DEPTH = 100
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
+# A fraction is kept as it was written, so that no digit is rounded away.
+_read_arguments = msgspec.json.Decoder(
+    dict[str, Any], float_hook=lambda text: Raw(text.encode())
+).decode
 
 
 def request_for(call: ModelCall, call_id: str, operation_id: str) -> RequestedTool:
     """Arguments that are not a JSON object are kept as their text, and the call is never made."""
     arguments: Any
     try:
-        arguments = read(call.arguments.strip().encode() or b"{}", dict[str, Any])
-    except (ValueError, RecursionError):
+        arguments = _read_arguments(call.arguments.strip() or "{}")
+    except (msgspec.DecodeError, RecursionError):
         arguments = call.arguments
     if _nests_deeper(arguments, MAX_ARGUMENT_DEPTH):
         arguments = call.arguments
-    return RequestedTool(call_id, call.name, arguments, Receipt(operation_id))
+    return RequestedTool(call_id, call.name, arguments, CallNotes(operation_id, call.extra_content))
 
 
 def _nests_deeper(value: object, levels: int) -> bool:

@@ -99,6 +99,7 @@ class Turn:
         completion = await self._ask(provider, model, offered, message_id)
         requests = self._requests(completion)
         message = events.AssistantMessage(message_id, completion.text, prompt.id, requests or None)
+        message.reasoning_text = completion.reasoning or None
         self.response = session.emit(message)
         if usage := completion.usage:
             session.emit(events.Usage(model, usage.prompt_tokens, usage.completion_tokens))

@@ -6,6 +6,7 @@ However a turn ends, its history is whole and stored before anybody is told that
 import asyncio
 import logging
 from collections import deque
+from functools import partial
 from typing import TYPE_CHECKING
 
 from counterfoil.engine.calls import StopReason
@@ -73,28 +74,26 @@ class Turns:
 
     def _start(self) -> None:
         self._run = _Run(Turn(self._session, self._queue.popleft(), self._take_urgent))
-        self._session.shared.spawn(self._see_through(self._run))
+        mending = self._session.shared.spawn(self._mend_after(self._run))
+        mending.add_done_callback(partial(self._end, self._run))
 
     def _take_urgent(self) -> list[Prompt]:
         return [self._queue.popleft() for _ in range(sum(map(_is_urgent, self._queue)))]
 
-    async def _see_through(self, run: _Run) -> None:
+    async def _mend_after(self, run: _Run) -> None:
         session = self._session
-        try:
-            await asyncio.wait([run.work])
-        finally:
-            run.turn.stop("stop" if run.work.done() else "shutdown")
-        failure = None if run.work.cancelled() else run.work.exception()
-        try:
-            await repair(session.conversation, session.shared.engine, session.emit)
-            if aborted := run.aborted:
-                session.emit(Abort(aborted))
-            await session.journal.flush()
-        except Exception as error:
-            failure = failure or error
-        self._end(run, failure)
+        await asyncio.wait([run.work])
+        run.turn.stop("stop")
+        await repair(session.conversation, session.shared.engine, session.emit)
+        if run.aborted:
+            session.emit(Abort(run.aborted))
+        await session.journal.flush()
 
-    def _end(self, run: _Run, failure: BaseException | None) -> None:
+    def _end(self, run: _Run, mending: asyncio.Task[None]) -> None:
+        if mending.cancelled():  # The loop is shutting down. The next resume does the mending.
+            self.stop("remote_command", "shutdown")
+        ended = [task for task in (run.work, mending) if task.done() and not task.cancelled()]
+        failure = next(filter(None, (task.exception() for task in ended)), None)
         session, ending = self._session, Ending(bool(run.aborted), run.turn.response)
         if failure is not None and not run.aborted:
             ending.error = _describe(failure, run.turn.prompts[-1].id)

@@ -48,6 +48,8 @@ def reply_of(answer: ToolAnswerParams) -> Reply | None:
     failed = answer.error is not None or (result and result.result_type not in (None, "success"))
     text = result.text_result_for_llm if result else _HANDLER_FAILED if failed else ""
     body: dict[str, Any] = {"content": [{"type": "text", "text": text}]}
+    for binary in (result and result.binary_results_for_llm) or ():
+        body["content"].append({"type": "binary result", "mimeType": binary.mime_type})
     data = details.structured_content if details else None
     if data is not None or (data := _json_object(text)) is not None:
         body["structuredContent"] = data

@@ -99,12 +99,18 @@ class MessageDelta(Message):
     delta_content: str
 
 
+class CallNotes(Message):
+    operation_id: str
+    """The id that its operation will have. It is stored before the call is made."""
+    extra_content: Any = None
+    """What the provider attached to the call, and wants back with it."""
+
+
 class RequestedTool(Message):
     tool_call_id: str
     name: str
     arguments: Any = None
-    counterfoil: Receipt | None = None
-    """The id that its operation will have. It is stored before the call is made."""
+    counterfoil: CallNotes | None = None
 
 
 class AssistantMessage(Message):
@@ -112,6 +118,7 @@ class AssistantMessage(Message):
     content: str
     originating_message_id: str | None = None
     tool_requests: list[RequestedTool] | None = None
+    reasoning_text: str | None = None
 
 
 class Usage(Message):

@@ -5,11 +5,18 @@ from typing import Any, Literal
 from counterfoil.protocols.copilot.base import Message, SessionParams
 
 
+class BinaryResult(Message):
+    """The model is told that it exists, and is not shown it."""
+
+    mime_type: str
+
+
 class ToolResult(Message):
     text_result_for_llm: str
     result_type: str | None = None
     """`success` (the default), `failure`, `rejected`, `denied` or `timeout`."""
     error: str | None = None
+    binary_results_for_llm: list[BinaryResult] | None = None
 
 
 class AnswerDetails(Message):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import cast
 
 from msgspec.structs import asdict, replace
 
@@ -11,10 +12,10 @@ from counterfoil.protocols.copilot.base import (
     RequestError,
     SessionParams,
     Success,
-    read,
 )
 from counterfoil.protocols.copilot.events import Event
 from counterfoil.protocols.copilot.sessions import SendParams, SessionOpened, SessionSettings
+from counterfoil.rawjson import Raw
 from counterfoil.sessions.attachments import embed
 from counterfoil.sessions.connection import Connection
 from counterfoil.sessions.journal import find_stored
@@ -103,7 +104,7 @@ async def delete(connection: Connection, params: SessionParams) -> sessions.Dele
 @serves("session.getMessages")
 async def get_messages(connection: Connection, params: SessionParams) -> sessions.History:
     stored = await stored_events(connection, params.session_id)
-    return sessions.History([read(event, Event) for event in stored])
+    return sessions.History(cast("list[Event]", [Raw(event) for event in stored]))
 
 
 async def stored_events(connection: Connection, session_id: str) -> list[bytes]:

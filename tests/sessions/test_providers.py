@@ -1,0 +1,89 @@
+import pytest
+
+from counterfoil.protocols.copilot.base import RequestError
+from counterfoil.protocols.copilot.events import AssistantMessage
+from counterfoil.sessions.conversation import Conversation
+from counterfoil.sessions.model import Completion
+from counterfoil.sessions.tool_calls import request_for
+
+
+@pytest.fixture(autouse=True)
+def _no_default_provider(monkeypatch):
+    for name in ("COPILOT_PROVIDER_BASE_URL", "COPILOT_MODEL", "OPENAI_BASE_URL", "OPENAI_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.mark.parametrize(
+    ("provider", "path", "headers"),
+    [
+        ({}, "/chat/completions", {}),
+        ({"apiKey": "k"}, "/chat/completions", {"authorization": "Bearer k"}),
+        (
+            {"apiKey": "k", "bearerToken": "t", "headers": {"x-team": "a"}},
+            "/chat/completions",
+            {"authorization": "Bearer t", "x-team": "a"},
+        ),
+        ({"type": "azure", "apiKey": "k"}, "/openai/v1/chat/completions", {"api-key": "k"}),
+        (
+            {"type": "azure", "apiKey": "k", "wireModel": "mine", "azure": {"apiVersion": "7"}},
+            "/openai/deployments/mine/chat/completions?api-version=7",
+            {"api-key": "k"},
+        ),
+    ],
+)
+async def test_a_provider_gets_its_own_credentials_and_no_others(
+    host, model, monkeypatch, provider, path, headers
+):
+    monkeypatch.setenv("OPENAI_API_KEY", "ambient")
+    monkeypatch.setenv("OPENAI_ORG_ID", "ambient")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: ambient")
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+    await host.create(provider={"baseUrl": model.url.removesuffix("v1"), **provider})
+    await host.ask()
+    (request,) = model.requests
+    watched = ("authorization", "api-key", "x-team", "openai-organization")
+    assert {name: request.headers[name] for name in watched if name in request.headers} == headers
+    assert request.path == path
+
+
+async def test_the_environment_names_a_default(host, model, monkeypatch):
+    await host.create(provider=None, model=None)
+    with pytest.raises(RequestError, match="no model provider"):
+        await host.ask()
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "from-the-environment")
+    monkeypatch.setenv("COPILOT_MODEL", "default")
+    await host.ask()
+    assert model.requests[0].headers["authorization"] == "Bearer from-the-environment"
+    assert [each["id"] for each in (await host.call("models.list"))["models"]] == ["default"]
+
+
+async def test_a_resumed_conversation_never_goes_to_another_provider(host, model, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+    await host.create()
+    await host.call("session.detach")
+    await host.resume(provider=None)
+    with pytest.raises(RequestError, match="Give it again"):
+        await host.ask()
+    assert model.requests == []
+
+
+def test_streamed_calls_with_one_index_stay_apart_and_keep_what_the_provider_attached():
+    def chunk(**call):
+        return {"choices": [{"delta": {"tool_calls": [{"index": 0, **call}]}}]}
+
+    completion = Completion()
+    completion.add({"choices": [{"delta": {"reasoning_content": "Hm."}}]})
+    completion.add(chunk(id="a", function={"name": "f", "arguments": '{"n"'}, extra_content="sig"))
+    completion.add(chunk(function={"arguments": ":1}"}))
+    completion.add(chunk(id="b", function={"name": "g", "arguments": {"n": 2}}))
+    requests = [request_for(call, call.id, "operation") for call in completion.calls]
+    conversation = Conversation()
+    conversation.apply(AssistantMessage("m", "", None, requests, completion.reasoning))
+    message = conversation.messages[0]
+    first, second = message["tool_calls"]
+    assert (message["reasoning_content"], first["extra_content"]) == ("Hm.", "sig")
+    assert [first["function"], second["function"]] == [
+        {"name": "f", "arguments": '{"n":1}'},
+        {"name": "g", "arguments": '{"n":2}'},
+    ]
