@@ -7,7 +7,8 @@ import pytest
 from counterfoil.protocols.mcp import names
 from counterfoil.sources.interface import Caller, SourceError
 from counterfoil.sources.mcp import handshake
-from tests.support.attempts import LEGACY, MODERN, call
+from tests.support.attempts import LEGACY, MODERN, call, send
+from tests.support.upstream import eventually
 
 BOTH = ["legacy", "modern"]
 
@@ -124,3 +125,27 @@ async def test_a_modern_task_carries_its_result(pair):
     assert (await poll(status="failed", error={"code": 1, "message": "x"})).kind == "rpc_error"
     with pytest.raises(SourceError, match="cancelled"):
         await poll(status="cancelled")
+
+
+ONLY_AS_TASK = [{"name": "write", "execution": {"taskSupport": "required"}}]
+STARTS_TASK = ["effect", ["result", {"task": {"taskId": "t"}}]]
+
+
+async def test_a_task_that_the_caller_cannot_ask_for_is_awaited_and_can_be_cancelled(pair):
+    scripts = {"tasks/result": [["wait", "go"], ["reply", "finished"]]}
+    server, source = pair(tools=ONLY_AS_TASK, scripts=scripts)
+    await source.connect(MODERN)
+    sent = send(source, STARTS_TASK, caller=MODERN)
+    sent.attempt.cancel("stop")
+    await eventually(lambda: server.received("tasks/cancel"))
+    server.open("go")
+    assert ((await sent).ends, sent.text) == (["result"], "finished")
+    assert [request["params"]["task"] for request in server.received("tools/call")] == [{}]
+
+
+@pytest.mark.parametrize("step", [["status", 404], "error"])
+async def test_a_started_task_is_never_reported_as_refused_or_failed(pair, step):
+    server, source = pair("json", tools=ONLY_AS_TASK, scripts={"tasks/result": [step]})
+    sent = await call(source, STARTS_TASK, caller=MODERN)
+    assert len(server.effects) == 1
+    assert sent.ends == ["lost"]

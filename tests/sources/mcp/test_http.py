@@ -248,3 +248,11 @@ async def test_missing_consent_is_a_status_and_causes_no_backoff(pair):
     assert source.status.state == "needs_auth"
     await source.connect(LEGACY)
     assert source.status.state == "connected"
+
+
+async def test_a_server_that_wants_consent_only_for_its_tools_needs_auth(pair):
+    tokens = Tokens("none", AuthorizationRequiredError("sign in"))
+    _, source = pair("json", credentials=tokens, scripts={"tools/list": [["status", 401]]})
+    with pytest.raises(SourceError, match="sign in"):
+        await source.discover(LEGACY)
+    assert source.status.state == "needs_auth"

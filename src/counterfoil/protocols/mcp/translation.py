@@ -68,7 +68,7 @@ def _to_legacy(parts: dict[str, Raw], method: str) -> bool:
         for name in _NOT_TO_BE_KEPT:
             parts.pop(name, None)
     structured = parts.get("structuredContent")
-    if structured and memoryview(structured)[:1] != b"{":
+    if structured and memoryview(structured)[0] != ord("{"):
         parts["structuredContent"] = Raw(b'{"result":%b}' % structured)
     return True
 

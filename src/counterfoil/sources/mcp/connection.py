@@ -10,7 +10,7 @@ from typing import Protocol
 from counterfoil import rawjson
 from counterfoil.protocols.mcp import headers, requests
 from counterfoil.protocols.mcp.versions import is_modern
-from counterfoil.sources.interface import Caller, Channel, Reply, SourceError
+from counterfoil.sources.interface import Caller, Channel, Listener, Reply, SourceError
 from counterfoil.sources.mcp.exchange import HANDSHAKES, LISTEN, Exchange, Transport, Waiter
 from counterfoil.sources.mcp.inbound import Audience, Inbound
 from counterfoil.sources.mcp.replies import read_reply, refusal_in
@@ -82,11 +82,16 @@ class Connection:
     def error(self, what: str, hint: str | None = None) -> SourceError:
         return SourceError(f"server '{self.log.name}' {what}", hint=hint)
 
+    def prepare(
+        self, method: str, params: dict[str, object], caller: Caller, listener: Listener
+    ) -> Exchange:
+        return Exchange(self, next(self._ids), method, params, caller, listener)
+
     async def ask(
         self, method: str, params: Mapping[str, object], caller: Caller, waiter: Waiter
     ) -> Reply:
         """Send a request once and await its reply. Cancelling this cancels it upstream."""
-        exchange = Exchange(self, next(self._ids), method, dict(params), caller, waiter)
+        exchange = self.prepare(method, dict(params), caller, waiter)
         try:
             self.send(exchange)
             outcome = await waiter.outcome

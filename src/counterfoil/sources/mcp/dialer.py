@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from functools import partial
+from typing import cast
 
 from counterfoil.credentials.interface import HeaderProvider
 from counterfoil.protocols.mcp.versions import is_modern
@@ -93,7 +94,7 @@ class Dialer:
             try:
                 return await self._greet(first, caller, owner, deadline, probe_first=probe_first)
             except SourceError as error:
-                status = getattr(first.transport, "last_status", None)
+                status = cast(StreamableTransport, first.transport).last_status
                 if endpoint.transport == "http" or status not in _NOT_STREAMABLE:
                     raise
                 failure = error
@@ -101,7 +102,7 @@ class Dialer:
         try:
             return await self._greet(second, caller, owner, deadline)
         except SourceError as error:
-            has_stream = getattr(second.transport, "has_stream", False)
+            has_stream = cast(LegacySseTransport, second.transport).has_stream
             if failure is None or has_stream or isinstance(error, UnauthorizedError):
                 raise
         raise failure

@@ -20,6 +20,7 @@ MAX_PAGES = 10_000
 class Listing(msgspec.Struct):
     tools: dict[str, Tool] = {}
     mirrors: dict[str, Mirrors] = {}
+    only_as_tasks: set[str] = set()
     fresh_seconds: float | None = None
     """How long a modern server lets it be kept."""
 
@@ -64,6 +65,8 @@ def _add_page(listing: Listing, page: Mapping[str, rawjson.Raw], connection: Con
         except ValueError as error:
             connection.log.warn(f"skipped the tool {name!r:.80}: {error}")
             continue
+        if _member(fields.get("execution"), "taskSupport") == "required":
+            listing.only_as_tasks.add(name)
         annotations = fields.get("annotations")
         listing.tools[name] = Tool(
             name,

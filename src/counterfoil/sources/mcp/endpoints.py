@@ -15,7 +15,14 @@ from counterfoil.sources.mcp.redaction import scrub, scrub_arguments, scrub_valu
 STARTUP_SECONDS = 60.0
 """A first `npx` or `uvx` run downloads the server before it can answer."""
 
-_HOST_SECRETS = frozenset({"COPILOT_CONNECTION_TOKEN", "COPILOT_SDK_AUTH_TOKEN"})
+_HOST_SECRETS = frozenset(
+    {
+        "COPILOT_CONNECTION_TOKEN",
+        "COPILOT_PROVIDER_API_KEY",
+        "COPILOT_PROVIDER_BEARER_TOKEN",
+        "COPILOT_SDK_AUTH_TOKEN",
+    }
+)
 
 
 class StdioEndpoint(msgspec.Struct, frozen=True, kw_only=True):

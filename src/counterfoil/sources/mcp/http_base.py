@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import logging
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from urllib.parse import urljoin, urlsplit
 
@@ -15,6 +17,8 @@ from counterfoil.sources.mcp.exchange import HANDSHAKES, Exchange, UnauthorizedE
 from counterfoil.wire import messages
 from counterfoil.wire.http import HttpClient, HttpError, Response
 from counterfoil.wire.messages import Message, RpcError, Unreadable
+
+log = logging.getLogger(__name__)
 
 TURNED_AWAY = frozenset({401, 403, 404, 405, 406, 407, 411, 413, 414, 415, 431})
 """Statuses about the request's address, form or credentials, given before any tool is chosen.
@@ -37,7 +41,7 @@ _NO_SESSION = re.compile(
 """For an unknown session the specification says 404. The SDKs' examples say 400 and this."""
 
 
-class HttpTransport:
+class HttpTransport(ABC):
     hint = None
 
     def __init__(self, endpoint: HttpEndpoint, access: Access, connection: Connection) -> None:
@@ -51,8 +55,8 @@ class HttpTransport:
         self._notices = Background()
 
     @property
-    def holds_state(self) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def holds_state(self) -> bool: ...
 
     def is_ready(self) -> bool:
         return self._access.is_ready()
@@ -93,11 +97,12 @@ class HttpTransport:
     def _session_headers(self) -> Mapping[str, str]:
         return {}
 
-    async def _end_session(self) -> None:
-        """Tell the server, where the transport has a way to."""
+    @abstractmethod
+    async def _end_session(self) -> None: ...
 
+    @abstractmethod
     async def _accepted(self, exchange: Exchange, response: Response) -> None:
-        raise NotImplementedError
+        """Read the response to a request that the server took."""
 
     async def _send(
         self,
@@ -217,7 +222,7 @@ class HttpTransport:
             connection.retire(cause)
             connection.refuse(exchange, cause, retry=True)
         elif status in TURNED_AWAY:
-            reply = error and Reply("rpc_error", bytes(error.error))
+            reply = Reply("rpc_error", bytes(error.error)) if error else None
             connection.refuse(exchange, cause, retry=False, reply=reply)
         elif error is not None and status == 400:
             error.id = exchange.request_id
@@ -229,10 +234,13 @@ class HttpTransport:
     def _receive(self, data: bytes | Unreadable, origin: Exchange | None) -> None:
         decoded = messages.decode(data) if isinstance(data, bytes) else data
         for item in decoded if isinstance(decoded, list) else (decoded,):
-            if isinstance(item, Message):
-                self._connection.on_message(item, origin)
-            else:
-                self._connection.on_unreadable(item, origin)
+            try:
+                if isinstance(item, Message):
+                    self._connection.on_message(item, origin)
+                else:
+                    self._connection.on_unreadable(item, origin)
+            except Exception:  # one message must not end a stream that others depend on
+                log.exception("a message could not be handled")
 
 
 def _error_in(body: bytes) -> Message | None:

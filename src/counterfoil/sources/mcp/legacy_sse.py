@@ -30,6 +30,9 @@ class LegacySseTransport(HttpTransport):
     async def begin_session(self, initialized: bytes) -> None:
         await self._post(initialized)
 
+    async def _end_session(self) -> None:
+        """Closing the stream is what ends it."""
+
     async def _accepted(self, exchange: Exchange, response: Response) -> None:
         await response.finish()
 

@@ -129,6 +129,9 @@ class Link:
     def mirrors(self, tool: str) -> Mirrors:
         return self._listing.mirrors.get(tool, {}) if self._listing else {}
 
+    def needs_task(self, tool: str) -> bool:
+        return self._listing is not None and tool in self._listing.only_as_tasks
+
     def on_notification(self, method: str, params: bytes) -> None:
         if method == TOOLS_CHANGED:
             self._announced = True
@@ -168,7 +171,7 @@ class Link:
         try:
             await connection.transport.make_ready()
         except SourceError as error:
-            self._report(_failed(error))
+            self._report(Status.after(error))
             raise
         self._report(Status("connected"))
 
@@ -186,7 +189,8 @@ class Link:
         self._failures = 0
         self.restarted |= self._lost_state
         self._lost_state = False
-        self._report(Status("connected"))
+        unauthorized = isinstance(failure, UnauthorizedError)
+        self._report(Status.after(failure) if failure and unauthorized else Status("connected"))
         if self._outdated:
             self._relist()
         return failure
@@ -205,7 +209,7 @@ class Link:
             wait = BACKOFF_SECONDS[min(self._failures, len(BACKOFF_SECONDS) - 1)]
             self._next_try = time.monotonic() + wait
             self._failures += 1
-        self._report(_failed(error))
+        self._report(Status.after(error))
 
     async def _establish(self) -> SourceError | None:
         connection, description = await self._dialer.open(self.caller, self)
@@ -235,6 +239,9 @@ class Link:
         try:
             async with asyncio.timeout(seconds):
                 listing = await list_tools(connection, self.caller, advertised=advertised)
+        except UnauthorizedError as error:
+            self._report(Status.after(error))
+            raise
         except TimeoutError:
             raise self._error(f"did not list its tools within {seconds:g} s") from None
         if number > self._listing_number:  # a slow listing must not replace a later one
@@ -262,10 +269,3 @@ class Link:
                 self._dialer.log.warn(f"its tools could not be listed again: {error}")
                 self._fresh_until = time.monotonic() + SHORTEST_TTL_SECONDS
             await asyncio.sleep(RELIST_SECONDS)
-
-
-def _failed(error: SourceError) -> Status:
-    cause = error.__cause__
-    needs_person = cause is None or isinstance(cause, AuthorizationRequiredError)
-    needs_auth = isinstance(error, UnauthorizedError) and needs_person
-    return Status("needs_auth" if needs_auth else "failed", error)

@@ -12,17 +12,21 @@ _SECRET_WORD = re.compile(
     r".*(token|secret|password|passwd|passphrase|apikey)|auth|authorization|bearer|cookie"
     r"|credentials?|jwt|key|pass|pat|pwd|sig|signature"
 )
-_PLACE_WORDS = frozenset({"dir", "endpoint", "file", "host", "id", "path", "uri", "url", "user"})
+_ABOUT_A_SECRET = re.compile(
+    r"address|dir|domain|endpoint|file|host|id|method|mode|name|path|type|uri|url|user|username"
+)
+_FILE = re.compile(r"([/~.]|[A-Za-z]:\\).*\.\w{2,5}")
 _PLAIN_KEYS = frozenset({"org", "partition", "project", "space", "team", "tenant", "workspace"})
 
 _SHAPES = re.compile(
     r"://[^/\s:@]*:(?P<password>[^/\s]+)@"
     r"|https?://(?P<user>[^/\s:@]+)@"
-    r"|\b(?:Bearer|Basic) +(?P<credential>[\w.~+/=-]+)"
-    r"|\b(?P<token>(?:gh[opsu]_|github_pat_|glpat-|[sr]k[-_]|xox[a-z]-|eyJ)[\w.-]{16,})"
+    r"|\b(?:Bearer|Basic|(?i:authorization): *\w+) +(?P<credential>[\w.~+/=-]+)"
+    r"|\b(?P<token>(?:gh[opsu]_|github_pat_|glpat-|[sr]k[-_]|xox[a-z]-|eyJ)"
+    r"[\w.-]{0,64}?[^\W_]{16}[\w.-]*)"
 )
 _ASSIGNMENT = re.compile(
-    r"""(?<![\w-])(?=(?P<name>[\w-]+)"?(?:=|: *)"""
+    r"""(?<![\w/-])(?=(?P<name>[\w-]+)"?(?:=|: *)"""
     r"""(?:"(?P<double>[^"]*)|'(?P<single>[^']*)|(?P<bare>[^\s&;"']+)))"""
 )
 
@@ -30,7 +34,7 @@ _ASSIGNMENT = re.compile(
 def is_secret_name(name: str) -> bool:
     """Whether a variable, option or header of this name holds a secret, not the place of one."""
     words = [word.lower() for word in _WORD.findall(name)]
-    if not words or words[-1] in _PLACE_WORDS:
+    if not words or _ABOUT_A_SECRET.fullmatch(words[-1]):
         return words[-2:] == ["key", "id"]
     if words[-1] == "key" and words[-2:-1] and words[-2] in _PLAIN_KEYS:
         return False
@@ -62,7 +66,7 @@ def _named(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def scrub_value(name: str, value: str) -> str:
-    return MASK if is_secret_name(name) else scrub(value)
+    return MASK if is_secret_name(name) and not _FILE.fullmatch(value) else scrub(value)
 
 
 def scrub_arguments(arguments: Sequence[str]) -> list[str]:
@@ -76,7 +80,7 @@ class Redactor:
         found = set()
         for name, value in (*settings, *_named(arguments)):
             found |= {value[start:end] for start, end in _spans(value)}
-            if is_secret_name(name):
+            if scrub_value(name, value) == MASK:
                 found.add(value)
         usable = (secret for secret in found if len(secret) >= SHORTEST_SECRET)
         self._secrets = sorted(usable, key=len, reverse=True)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from counterfoil import rawjson
 from counterfoil.credentials.interface import HeaderProvider
 from counterfoil.protocols.mcp import names
-from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import (
     Attempt,
@@ -20,6 +19,7 @@ from counterfoil.sources.interface import (
     ToolRequest,
 )
 from counterfoil.sources.mcp import tasks
+from counterfoil.sources.mcp.background import Background
 from counterfoil.sources.mcp.dialer import Dialer
 from counterfoil.sources.mcp.endpoints import Endpoint
 from counterfoil.sources.mcp.exchange import Exchange, Waiter
@@ -62,6 +62,7 @@ class McpSource:
         self.status = Status("idle")
         self.on_status: Callable[[Status], None] | None = None
         self._dialer = Dialer(name, endpoint, credentials)
+        self._background = Background()
         self._pool = Pool(self._dialer, self._report)
 
     def __repr__(self) -> str:
@@ -91,11 +92,15 @@ class McpSource:
         params: dict[str, object] = {**request.extra, "name": request.name}
         if request.arguments is not None:
             params["arguments"] = Raw(request.arguments)
-        connection = None
-        if link := self._pool.find(request.caller):
-            connection, link.used_at = link.connection, time.monotonic()
-        request_id = next(self._dialer.ids)
-        return Exchange(connection, request_id, "tools/call", params, request.caller, listener)
+        caller = request.caller
+        link = self._pool.find(caller)
+        if link is None or (connection := link.connection) is None:
+            return Exchange(None, next(self._dialer.ids), "tools/call", params, caller, listener)
+        link.used_at = time.monotonic()
+        call = connection.prepare("tools/call", params, caller, listener)
+        if link.needs_task(request.name) and not connection.modern and "task" not in params:
+            return tasks.AwaitedTask(call, connection, self._background)
+        return call
 
     async def poll_task(self, task_id: str, caller: Caller) -> Reply | float:
         connection, _ = await self._pool.get(caller).connect()
@@ -112,6 +117,7 @@ class McpSource:
         self._report(Status("closed"))
         await self._pool.close()
         await self._dialer.close()
+        await self._background.wait()
 
     async def describe(self, caller: Caller) -> Description:
         """What the server says of itself to this caller. Connects if need be."""
@@ -141,7 +147,7 @@ class McpSource:
     def notify(self, method: str, params: bytes | None, caller: Caller) -> None:
         """Pass on a caller's notification, if it is connected to a server that takes them."""
         link = self._pool.find(caller)
-        if link and link.connection and not is_modern(link.connection.version):
+        if link and link.connection and not link.connection.modern:
             link.connection.transport.post(encode_notification(method, params))
 
     def watch(self, caller: Caller, channel: Channel) -> Callable[[], None]:

@@ -4,7 +4,9 @@ from typing import Any, Literal
 
 import msgspec
 
+from counterfoil.credentials.interface import AuthorizationRequiredError
 from counterfoil.sources.interface import SourceError
+from counterfoil.sources.mcp.exchange import UnauthorizedError
 
 State = Literal["idle", "connecting", "connected", "failed", "needs_auth", "closed"]
 
@@ -12,6 +14,13 @@ State = Literal["idle", "connecting", "connected", "failed", "needs_auth", "clos
 class Status(msgspec.Struct, frozen=True):
     state: State
     cause: SourceError | None = None
+
+    @classmethod
+    def after(cls, error: SourceError) -> "Status":
+        """A provider that merely failed is a failure. Only a person can cure `needs_auth`."""
+        needs_person = isinstance(error.__cause__, AuthorizationRequiredError | None)
+        needs_auth = needs_person and isinstance(error, UnauthorizedError)
+        return cls("needs_auth" if needs_auth else "failed", error)
 
 
 class Description(msgspec.Struct, frozen=True):
