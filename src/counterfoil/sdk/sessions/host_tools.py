@@ -142,7 +142,7 @@ def _context_of(event: HostToolRequested) -> ToolContext:
     operation = event.counterfoil or HostToolOperation(event.request_id)
     return ToolContext(
         operation_id=operation.operation_id,
-        key=operation.key or operation.operation_id,
+        key=str(operation.key or operation.operation_id),
         session_id=event.session_id,
         tool_call_id=event.tool_call_id,
     )

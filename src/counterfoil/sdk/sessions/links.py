@@ -13,7 +13,7 @@ from counterfoil.protocols.copilot.base import RequestError
 from counterfoil.protocols.copilot.table import CANCEL_NOTIFICATION, EVENT_NOTIFICATION
 from counterfoil.sdk.sessions.errors import DisconnectedError, SessionError
 from counterfoil.sources.function_context import UsageError
-from counterfoil.sources.function_run import call_sync_or_async
+from counterfoil.sources.threads import call_sync_or_async
 from counterfoil.wire.content_length import ContentLength
 from counterfoil.wire.messages import Message, RpcError, Unreadable
 from counterfoil.wire.peer import Peer, PeerClosedError

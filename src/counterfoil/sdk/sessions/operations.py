@@ -5,9 +5,10 @@ from typing import Literal, cast
 
 import msgspec
 
+from counterfoil.engine.views import OperationView
 from counterfoil.operations.evidence import Outcome
 from counterfoil.protocols.copilot import operations as messages
-from counterfoil.sdk.operation import Operation
+from counterfoil.sdk.operation import Operation, operation_from
 from counterfoil.sdk.sessions.channel import Channel
 
 
@@ -73,4 +74,4 @@ def _id_of(operation: Operation | str) -> str:
 
 
 def _view_of(summary: messages.OperationSummary) -> Operation:
-    return msgspec.convert(msgspec.structs.asdict(summary), Operation)
+    return operation_from(msgspec.convert(msgspec.structs.asdict(summary), OperationView))

@@ -23,7 +23,7 @@ from counterfoil.sdk.sessions.host_tools import RecentIds
 from counterfoil.sdk.sessions.options import Headers, HeadersRequest, PermissionRequest
 from counterfoil.sdk.sessions.settings import milliseconds
 from counterfoil.sources.function_context import UsageError
-from counterfoil.sources.function_run import call_sync_or_async
+from counterfoil.sources.threads import call_sync_or_async
 
 logger = logging.getLogger(__name__)
 

@@ -170,6 +170,8 @@ class Runtime:
                 peer = await self._channel.call("connect", params, server.ConnectResult)
         except TimeoutError:
             raise SessionError(f"No runtime answered in {_HANDSHAKE_SECONDS:g} s.") from None
+        except DisconnectedError as error:
+            raise SessionError(f"{error} It never started; its stderr may say why.") from None
         if peer.protocol_version != PROTOCOL_VERSION:
             raise SessionError(
                 f"The runtime speaks protocol {peer.protocol_version}, not {PROTOCOL_VERSION}. "

@@ -1,0 +1,51 @@
+"""Cancelled calls leave nothing behind, in the client or in the runtime on its loop."""
+
+import asyncio
+import gc
+import sys
+from collections import Counter
+
+from counterfoil import Runtime, ToolContext
+from counterfoil.testing import ToolUse
+from tests.support.sessions import options, until
+
+CALLS_PER_TURN = 250
+
+
+async def test_ten_thousand_cancelled_calls_leak_no_task_and_no_memory(tmp_path, model):
+    counts = Counter()
+
+    async def order(number: int, context: ToolContext) -> None:
+        counts["started"] += 1
+        try:
+            await asyncio.Future()
+        finally:
+            counts["cancelled"] += context.cancellation.cancelled
+
+    async def cancel_a_turn():
+        goal = counts["started"] + CALLS_PER_TURN
+        model.add([ToolUse("order", {"number": n}) for n in range(CALLS_PER_TURN)])
+        session = await runtime.create_session(options(model, order, streaming=False))
+        await session.send("Order everything.")
+        await until(lambda: counts["started"] == goal)
+        await session.abort()
+        await until(lambda: asyncio.all_tasks() <= tasks)
+        return session
+
+    async def blocks_after(calls):
+        for _ in range(calls // CALLS_PER_TURN):
+            await (await cancel_a_turn()).disconnect()
+        model.requests.clear()
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    async with Runtime.in_process(ledger=tmp_path / "ledger.db") as runtime:
+        tasks = asyncio.all_tasks()
+        halfway = await blocks_after(5000)  # by which every bounded cache is full
+        growth = await blocks_after(5000) - halfway
+        assert counts == {"started": 10_000, "cancelled": 10_000}
+        assert growth < 2500, "as much as one object for every second call"
+
+        async with await cancel_a_turn():
+            gc.collect()
+            assert not any(isinstance(each, ToolContext) for each in gc.get_objects())

@@ -1,0 +1,80 @@
+"""Each mistake in using the session API gets an error that names the fix."""
+
+import socket
+import sys
+
+import pytest
+
+from counterfoil import (
+    CounterfoilError,
+    ManagedServer,
+    Model,
+    Runtime,
+    Servers,
+    SessionError,
+    SessionOptions,
+    UsageError,
+)
+from counterfoil.sdk.sessions import events
+from tests.support.sessions import options
+
+
+async def listen(event): ...
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"model": "gpt"}, "takes a Model"),
+        ({"model": Model("m", api_key="key")}, "needs base_url"),
+        ({"tools": [listen, listen]}, "Two tools"),
+        ({"on_event": listen}, "session.events"),
+        ({"host_timeout": -1}, "host_timeout"),
+        ({"servers": Servers(managed={"a": ManagedServer("http://127.0.0.1")})}, "refresh_headers"),
+        ({"servers": Servers(mcp={"a": {"command": object()}})}, "not JSON"),
+    ],
+)
+async def test_unusable_options(tmp_path, given, words):
+    async with Runtime.in_process(ledger=tmp_path / "ledger.db") as runtime:
+        with pytest.raises(UsageError, match=words):
+            await runtime.create_session(SessionOptions(**given))
+        assert await runtime.list_sessions() == []
+
+
+async def test_a_runtime_must_be_started_and_only_once(tmp_path):
+    runtime = Runtime.in_process(ledger=tmp_path / "ledger.db")
+    with pytest.raises(UsageError, match="not started"):
+        await runtime.create_session()
+    async with runtime:
+        pass
+    with pytest.raises(UsageError, match="only once"):
+        await runtime.start()
+
+
+async def test_a_runtime_that_cannot_be_reached(tmp_path, shared_port):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        attempts = {
+            "No runtime answers": Runtime.tcp(unused.getsockname()[1]),
+            "token": Runtime.tcp(shared_port, token="wrong"),
+            "Cannot start": Runtime.stdio(command=[str(tmp_path / "missing")]),
+            "stderr": Runtime.stdio(command=[sys.executable, "-c", "pass"]),
+            "absent.json": Runtime.in_process(config=tmp_path / "absent.json"),
+        }
+        for words, runtime in attempts.items():
+            with pytest.raises(CounterfoilError, match=words):
+                await runtime.start()
+    with pytest.raises(UsageError, match="host:port"):
+        Runtime.tcp("http://localhost")
+
+
+async def test_a_reader_that_falls_too_far_behind_is_told(tmp_path, model, monkeypatch):
+    monkeypatch.setattr(events, "MAX_UNREAD_EVENTS", 3)
+    model.add("A long answer, in many pieces.")
+    async with Runtime.in_process(ledger=tmp_path / "ledger.db") as runtime:
+        session = await runtime.create_session(options(model))
+        stream = session.events()
+        await session.send_and_wait("Talk.")
+        assert len([await anext(stream) for _ in range(3)]) == 3
+        with pytest.raises(SessionError, match="unread"):
+            await anext(stream)
