@@ -1,4 +1,13 @@
-"""Instruments for testing tool calls under faults. Each is imported when it is first used."""
+"""Instruments for testing tool calls under faults. Each is imported when it is first used.
+
+From the bottom up:
+
+- `journal` and `barriers` order events across processes.
+- `desk` and `proxy` are the destination and the faults, and `tap` is what the proxy sees.
+- `links`, `client`, `launch` and `gateway` are the caller. `told` reads what it hears.
+- `evidence` checks one call, and `plugin` offers all of the above to pytest.
+- `trial` and `scenarios` play faults out. `audit` counts the results and `story` tells them.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -81,7 +81,10 @@ class TicketDesk:
             port = self._url.rpartition(":")[2].removesuffix("/mcp") or "0"
             pipe = subprocess.PIPE
             command = [*self.command, "--http", port]
-            self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+            # It ends with its stdin, so it need not see the terminal's Ctrl-C.
+            self.process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, text=True, start_new_session=True
+            )
             self._url = self.process.stdout.readline().strip() if self.process.stdout else ""
             if not self._url:
                 raise KitError("The ticket desk did not start. Its error is on stderr.")

@@ -211,16 +211,19 @@ def _breaks(record: EvidenceRecord, journal: list[Event]) -> Iterator[str]:
     """Every attempt in the ledger must have been seen to arrive, in the call's trace."""
     first = record.events[0].sequence if record.events else 0
 
-    def arrivals(events: list[Event]) -> set[object]:
-        return {e.data["request_id"] for e in events if e.kind == "arrived" and e.sequence > first}
+    def arrivals(events: list[Event]) -> set[tuple[str, object]]:
+        later = (event for event in events if event.sequence > first)
+        return {(e.place, e.data["request_id"]) for e in later if e.kind == "arrived"}
 
+    seen, traced = arrivals(journal), arrivals(record.events)
     for attempt in record.attempt_ids:
-        if attempt not in arrivals(journal):
+        sightings = {sighting for sighting in seen if sighting[1] == attempt}
+        if not sightings:
             yield (
                 f"Missing evidence: nobody saw request {attempt!r} arrive. "
                 "Put a fault proxy in front of the server."
             )
-        elif attempt not in arrivals(record.events):
+        elif not sightings <= traced:
             yield f"Broken trace: request {attempt!r} arrived without the call's trace id."
 
 
