@@ -1,4 +1,4 @@
-"""Finds the outside programs that tests run. A missing one skips a test locally and fails it in CI."""
+"""Finds the outside programs that tests run. A missing one skips a test, or in CI fails it."""
 
 import os
 import shutil

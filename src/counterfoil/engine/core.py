@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 _DAY_S = 86400.0
+# An answer matters for as long as its twin reads the ledger, which is milliseconds.
+_ANSWERS_REMEMBERED = 2048
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,8 +46,13 @@ class Core:
         self.loop = asyncio.get_running_loop()
         self.journal = Journal(ledger, observer)
         self.servers: dict[Server, None] = {}
+        self.missed: set[str] = set()
+        """Fingerprints whose answer did not arrive, where the ledger may not say so yet."""
+        self.answers_given = 0
+        self.latest_answers: OrderedDict[str, tuple[int, str]] = OrderedDict()
+        """By fingerprint: the count of answers at that moment, and the operation's id."""
         self.closing = False
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks: dict[asyncio.Task[Any], None] = {}
 
     def server_of(self, operation: Operation) -> Server | None:
         """The attached server that the operation was made on, or its equal after a restart."""
@@ -55,10 +63,17 @@ class Core:
                 return server
         return None
 
+    def note_answered(self, operation: Operation) -> None:
+        self.answers_given += 1
+        self.latest_answers[operation.fingerprint] = self.answers_given, operation.id
+        self.latest_answers.move_to_end(operation.fingerprint)
+        if len(self.latest_answers) > _ANSWERS_REMEMBERED:
+            self.latest_answers.popitem(last=False)
+
     def spawn(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
         """Run work that ends with the engine at the latest."""
         task = self.loop.create_task(work)
-        self._tasks.add(task)
+        self._tasks[task] = None
         task.add_done_callback(self._reap)
         return task
 
@@ -69,6 +84,6 @@ class Core:
             await asyncio.wait(self._tasks)
 
     def _reap(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.discard(task)
+        del self._tasks[task]
         if not task.cancelled() and (error := task.exception()) is not None:
             log.error("Background work failed", exc_info=error)

@@ -150,7 +150,8 @@ class Engine:
         if waiter.effect != "read":
             if waiter.scope not in self._origins_noted:
                 self._note_origin(waiter)
-            if waiter.treatment.policy.approve or "requestState" in extra:
+            missed = identity.fingerprint in self._core.missed
+            if missed or waiter.treatment.policy.approve or "requestState" in extra:
                 self._judge_as_repeat(waiter)
                 return
             claim = identity.fingerprint if waiter.matches_earlier else identity.key_digest

@@ -54,11 +54,16 @@ class Repeat:
         self._round: Round | None = read_round(waiter.call.extra)
         self._keyed = waiter.identity.key_digest is not None or self._round is not None
         self._looked_up: set[str] = set()
-        self._asked = False
+        self._asked = self._overtaken = False
         self._polls = 0
         self._joined: Record | None = None
         self._task = self._core.spawn(self._run())
         waiter.on_stop = self._stop
+
+    @property
+    def _bound(self) -> bool:
+        """The call belongs to one certain operation, whatever a new call would be told."""
+        return self._keyed or self._overtaken or self._joined is not None
 
     def _stop(self, waiter: Waiter, reason: StopReason) -> None:
         self._task.cancel()
@@ -102,7 +107,7 @@ class Repeat:
             return False
         if step is Step.RUN and self._round is None:
             return await self._start(earlier)
-        if not self._keyed and self._joined is None and await self._yields(earlier, step):
+        if not self._bound and await self._yields(earlier, step):
             return False
         await self._tell(earlier, step)
         return True
@@ -113,8 +118,11 @@ class Repeat:
             joined = await ledger.get(self._joined.operation.id)
             if joined is not None and joined.outcome is not Outcome.NOT_EXECUTED:
                 return joined
-            waiter.leave(self._joined, "disconnect")
+            waiter.leave(self._joined, "it did not execute, so the call starts anew")
             self._joined = None
+        if (answered := waiter.answered_meanwhile()) is not None:
+            self._overtaken = True
+            return await ledger.get(answered)
         if self._round is not None:
             return await ledger.get(self._round.operation_id)
         if waiter.identity.key_digest is not None:
@@ -130,7 +138,7 @@ class Repeat:
 
     def _judge(self, earlier: Operation) -> Step:
         looked_up = earlier.id in self._looked_up
-        if self._keyed or self._joined is not None:
+        if self._bound:
             return judge_keyed_repeat(earlier, looked_up=looked_up)
         return judge_repeat(earlier, self._policy, self._core.now(), looked_up=looked_up)
 
@@ -178,7 +186,7 @@ class Repeat:
             answer = answers.replayed(earlier, reply, policy, now, keyed=keyed)
         elif step is Step.REPLAY or step is Step.TELL:
             answer = answers.settled_earlier(earlier, reply, policy, now, keyed=keyed)
-        elif keyed or self._joined is not None:
+        elif self._bound:
             answer = answers.describe(earlier, reply, repeat=True)
         else:
             answer = answers.held(earlier, policy, now)
@@ -273,6 +281,8 @@ class Repeat:
             else:
                 return await self._seek_approval(earlier)
         elif earlier is not None and not await self._supersede(earlier):
+            return False
+        if not self._overtaken and waiter.answered_meanwhile() is not None:
             return False
         Flight(self._flights, waiter, waiter.new_record(earlier), waiter.call.extra).begin()
         return True

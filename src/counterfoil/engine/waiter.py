@@ -27,6 +27,7 @@ class Waiter:
     """It ends once, by `answer` or by `stop`. Whoever works on the call sets `on_stop`."""
 
     __slots__ = (
+        "_answers_before",
         "_deliver",
         "_told",
         "approved_by",
@@ -79,6 +80,7 @@ class Waiter:
         self.unreachable: SourceError | None = None
         self._deliver: Callable[[Answer], None] | None = deliver
         self._told: Record | None = None
+        self._answers_before = core.answers_given
         waiting.add(self)
 
     @property
@@ -95,9 +97,11 @@ class Waiter:
         elif self._told is not None:
             record, self._told = self._told, None
             record.add(self.evidence(Fact.MISSED, reason))
-            # The guard must be back in the ledger before the caller's next call is judged.
-            record.stale = True
-            self.core.journal.save(record)
+            missed, fingerprint = self.core.missed, record.operation.fingerprint
+            missed.add(fingerprint)
+            self.core.journal.save(
+                record, lambda error: None if error else missed.discard(fingerprint)
+            )
 
     def answer(self, answer: Answer, record: Record | None = None) -> None:
         """Hand over the answer, and note on the record that it was."""
@@ -124,6 +128,8 @@ class Waiter:
                 # This is all that there is to give, and the repeat did not run.
                 told.kind, told.with_reply = Fact.HELD, True
             record.add(told)
+            if told.with_reply and record.operation.fingerprint and record.operation.settled:
+                self.core.note_answered(record.operation)
             self.core.journal.save_soon(record)
             self._told = record
             answer.has_output_schema = self.treatment.has_output_schema
@@ -132,6 +138,14 @@ class Waiter:
         except Exception:
             log.exception("An answer could not be delivered")
             self.stop("disconnect")
+
+    def answered_meanwhile(self) -> str | None:
+        """The operation of an identical call that was answered after this one came.
+
+        This call is then no deliberate repeat of that answer, and shares it.
+        """
+        count, operation_id = self.core.latest_answers.get(self.identity.fingerprint, (0, ""))
+        return operation_id if self.matches_earlier and count > self._answers_before else None
 
     def plan(self) -> None:
         """Apply policy to the call. Raises ValueError if the call makes no sense."""
@@ -206,7 +220,7 @@ class Waiter:
         version = call.caller.protocol_version
         return Evidence(kind, self.core.now(), self._request_id(), version, trace_id=call.trace_id)
 
-    def leave(self, record: Record, reason: StopReason) -> None:
+    def leave(self, record: Record, reason: str) -> None:
         """Note that this caller stopped waiting, if the operation still counts it."""
         if self.counted:
             self.counted = False

@@ -35,13 +35,15 @@ _PRUNE = f"""
 class SqliteLedger:
     """A `Ledger`. Reads have their own connection, so they never wait behind a commit."""
 
-    def __init__(self, path: Path, writer: Worker, batches: BatchWriter, owners: Owners) -> None:
+    def __init__(
+        self, path: Path, reader: Worker, writer: Worker, batches: BatchWriter, owners: Owners
+    ) -> None:
         self.location = str(path)
         self.owner = owners.me
         self._writer = writer
         self._batches = batches
         self._owners = owners
-        self._reader = Worker(path, partial(connect, path))
+        self._reader = reader
         self._open = True
         self.sessions = SqliteSessions(self._reader, writer)
 
@@ -55,7 +57,7 @@ class SqliteLedger:
         except BaseException:
             await writer.close()
             raise
-        return cls(path, writer, batches, owners)
+        return cls(path, Worker(path, partial(connect, path)), writer, batches, owners)
 
     def holds(self, owner: str) -> bool:
         return self._open and owner == self.owner

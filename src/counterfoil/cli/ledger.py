@@ -1,0 +1,212 @@
+"""`counterfoil ledger`: prunes, backs up, verifies and moves a ledger."""
+
+import asyncio
+import math
+import os
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import click
+from rich.console import Console
+from rich.progress import Progress
+
+from counterfoil.cli.exits import Exit
+from counterfoil.cli.inert import inert
+from counterfoil.cli.options import ledger_option
+from counterfoil.config.text import read_lines
+from counterfoil.ledger import transfer
+from counterfoil.ledger.interface import Ledger, LedgerError
+from counterfoil.ledger.opening import open_ledger
+from counterfoil.ledger.sqlite import SqliteLedger
+from counterfoil.ledger.verification import fault_in
+from counterfoil.operations.policy_reader import PolicyError, read_seconds
+
+Item = TypeVar("Item")
+
+# Each step is one transaction, and running gateways wait behind it.
+_PRUNE_BATCH = 500
+
+_file_argument = click.argument("file", type=click.Path(path_type=Path, readable=False))
+
+
+@click.group()
+def ledger() -> None:
+    """Prune, back up, verify and move a ledger."""
+
+
+def _read_age(context: click.Context, option: click.Parameter, text: str) -> float:
+    try:
+        return read_seconds(text)
+    except PolicyError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@ledger.command()
+@click.option(
+    "--older-than", metavar="TIME", required=True, callback=_read_age, help="Such as 30d."
+)
+@click.option("--payloads-only", is_flag=True, help="Drop only their arguments and replies.")
+@ledger_option
+def prune(older_than: float, payloads_only: bool, ledger: str | None) -> None:
+    """Delete settled operations, and with them the memory of their keys.
+
+    What is pending or needs a person is never deleted.
+    """
+
+    async def run(opened: Ledger) -> None:
+        step = opened.expire_payloads if payloads_only else opened.prune
+        before, total = time.time() - older_than, 0
+        with _progress("Pruning", None) as advance:
+            while older_than != math.inf and (count := await step(before, _PRUNE_BATCH)):
+                total += count
+                advance(count)
+        what = "the payloads of " if payloads_only else ""
+        click.echo(f"Deleted {what}{total} operations. The ledger holds {await opened.count()}.")
+
+    _run_on(ledger, run)
+
+
+@ledger.command()
+@_file_argument
+@ledger_option
+def backup(file: Path, ledger: str | None) -> None:
+    """Copy the ledger into a new SQLite FILE. Gateways may keep running."""
+
+    async def run(opened: Ledger) -> None:
+        with _new_file(file) as draft:
+            if isinstance(opened, SqliteLedger):
+                with _progress("Copying", None):
+                    await opened.copy_to(draft)
+            else:
+                async with _opened(draft, create=True) as copy:
+                    entries = _shown(transfer.entries_of(opened), "Copying", await opened.count())
+                    await transfer.store(copy, entries)
+        click.echo(f"Backed up to {inert(str(file))}. Name it with --ledger to use it.")
+
+    _run_on(ledger, run)
+
+
+@ledger.command()
+@ledger_option
+def verify(ledger: str | None) -> None:
+    """Check the storage, and that every outcome follows from its evidence."""
+
+    async def run(opened: Ledger) -> None:
+        with _progress("Checking the storage", None):
+            faults = await opened.check_storage()
+        total = await opened.count()
+        async for history in _shown(transfer.each_history(opened), "Checking", total):
+            if (fault := fault_in(history)) is not None:
+                faults.append(f"Operation {history.operation.id}: {fault}.")
+        for fault in faults:
+            click.echo(inert(fault))
+        click.echo(f"Checked {total} operations: {len(faults) or 'no'} faults.")
+        if faults:
+            raise click.exceptions.Exit(Exit.FAILED)
+
+    _run_on(ledger, run)
+
+
+@ledger.command()
+@click.argument("file", type=click.Path(path_type=Path, readable=False), default="-")
+@ledger_option
+def export(file: Path, ledger: str | None) -> None:
+    """Write the whole ledger to a new FILE, or to stdout, for `ledger import`.
+
+    Stop the gateways first: what they record meanwhile may be left out.
+    """
+
+    async def run(opened: Ledger) -> None:
+        lines = transfer.as_lines(
+            _shown(transfer.entries_of(opened), "Exporting", await opened.count())
+        )
+        if str(file) == "-":
+            async for line in lines:
+                sys.stdout.buffer.write(line)
+            return
+        with _new_file(file) as draft, draft.open("wb") as output:
+            async for line in lines:
+                output.write(line)
+        click.echo(f"Exported to {inert(str(file))}.")
+
+    _run_on(ledger, run)
+
+
+@ledger.command("import")
+@_file_argument
+@ledger_option
+def import_(file: Path, ledger: str | None) -> None:
+    """Add an export's operations and sessions. What the ledger has already is left alone."""
+
+    def read() -> Iterator[transfer.Entry]:
+        return transfer.from_lines(read_lines(file), str(file))
+
+    async def entries() -> AsyncIterator[transfer.Entry]:
+        for entry in read():
+            yield entry
+
+    async def run(opened: Ledger) -> None:
+        added, skipped = await transfer.store(opened, _shown(entries(), "Importing", total))
+        click.echo(f"Imported {added} entries; {skipped} were there already.")
+
+    # A damaged file is refused before anything of it is stored.
+    with _progress("Reading", None):
+        total = sum(1 for _ in read())
+    _run_on(ledger, run, create=True)
+
+
+def _run_on(
+    location: str | None, work: Callable[[Ledger], Awaitable[None]], *, create: bool = False
+) -> None:
+    async def run() -> None:
+        async with _opened(location, create=create) as opened:
+            await work(opened)
+
+    asyncio.run(run())
+
+
+@asynccontextmanager
+async def _opened(location: str | Path | None, *, create: bool) -> AsyncIterator[Ledger]:
+    opened = await open_ledger(location, create=create)
+    try:
+        yield opened
+    finally:
+        await opened.close()
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[Path]:
+    """A private draft that takes the name only once it is whole and on disk."""
+    if path.exists():
+        raise LedgerError(f"{path} exists, and was left as it is. Name a new file.")
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".counterfoil-") as directory:
+            draft = Path(directory) / "draft"
+            draft.touch(mode=0o600)
+            yield draft
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
+            draft.replace(path)
+    except OSError as error:
+        raise LedgerError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+@contextmanager
+def _progress(doing: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    console = Console(stderr=True)
+    hidden = not console.is_terminal
+    with Progress(console=console, transient=True, redirect_stdout=False, disable=hidden) as bar:
+        task = bar.add_task(doing, total=total)
+        yield lambda count: bar.advance(task, count)
+
+
+async def _shown(items: AsyncIterable[Item], doing: str, total: int) -> AsyncIterator[Item]:
+    with _progress(doing, total) as advance:
+        async for item in items:
+            yield item
+            advance(1)

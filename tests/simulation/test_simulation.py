@@ -1,0 +1,125 @@
+"""The real engine under seeded faults, and proof that the simulation can fail."""
+
+import inspect
+import sys
+import textwrap
+
+import pytest
+
+from counterfoil.engine import flight, journal, lookups, recovery, waiter
+from counterfoil.ledger import rows
+from counterfoil.ledger.sqlite import batches
+from counterfoil.operations import decisions, transitions
+from tests.simulation.machines import Storage
+from tests.simulation.world import World, failures_among
+
+SCHEDULES = 4000
+
+# The function that holds each gate, the gate, what replaces it, and the invariant that must break.
+GATES = {
+    "intent before sending": (
+        flight.Flight.begin, 'first.effect == "read"', "True", "intent before sending",
+    ),
+    "reply before answering": (
+        flight.Flight._commit, 'self._first.effect == "read"', 'then == self._hand_over',
+        "no acknowledged record lost",
+    ),
+    "lease before sending": (
+        flight.Flight._send, "not leased", "False", "lease before sending",
+    ),
+    "a write is not resent": (
+        decisions.may_resend, 'return operation.effect in ("read", "idempotent") and',
+        "return True or", "no unauthorised resend",
+    ),
+    "hints are read again": (
+        flight.Flight._effect_after_reconnecting, "not first.treatment.on_servers_word", "True",
+        "no unauthorised resend",
+    ),
+    "nothing is sent after Stop": (
+        decisions.may_send, "operation.stopped or", "", "no resend after Stop",
+    ),
+    "a repeat is held": (
+        decisions.judge_repeat, "else Step.HOLD", "else Step.RUN", "no second effect",
+    ),
+    "a keyed repeat is held": (
+        decisions.judge_keyed_repeat, "return Step.HOLD", "return Step.RUN", "no second effect",
+    ),
+    "an answer not handed over is replayed": (
+        decisions._judge_answered, "not earlier.handed_over", "False", "no second effect",
+    ),
+    "a crossed answer is not handed over": (
+        transitions._missed, "operation.told = operation.handed_over = False", "pass",
+        "no second effect",
+    ),
+    "a twin shares the answer": (
+        waiter.Waiter.answered_meanwhile, "self.matches_earlier", "False", "no second effect",
+    ),
+    "fingerprints are claimed": (
+        rows.change_for, '"" if operation.exclusive else', "", "no second effect",
+    ),
+    "keys are claimed": (
+        rows.change_for, "operation.key_passed_on", "True", "no second effect",
+    ),
+    "a pending write is joined": (
+        decisions.judge_repeat, "return Step.JOIN", "return Step.RUN", "no second effect",
+    ),
+    "an empty lookup is no proof": (
+        lookups._judge, "Fact.FENCED if final else Fact.NOT_FOUND", "Fact.FENCED",
+        "no false outcome",
+    ),
+    "a lost attempt may have run": (
+        transitions._give_up, "UNCONFIRMED if operation.exposed else", "", "no false outcome",
+    ),
+    "an error after Stop is no failure": (
+        transitions._errored, "_move(operation, UNCONFIRMED, evidence)",
+        "_set_outcome(operation, FAILED, evidence)", "no false outcome",
+    ),
+    "wanted work is not fenced": (
+        decisions.may_look_up, "policy.lookup.final is None or", "True or",
+        "no fence on wanted work",
+    ),
+    "dead owners are recovered": (
+        recovery.Recovery.sweep, "not alive[owner] or", "", "all settles",
+    ),
+    "a failed commit is tried again": (
+        journal.Journal._fail, "self.save_soon(record, _RETRY_S)", "record.unsaved.clear()",
+        "no acknowledged record lost",
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("first", range(0, SCHEDULES, 1000))
+def test_no_schedule_breaks_an_invariant(first):
+    failures = failures_among(range(first, first + 1000))
+    assert not failures, "replay one with: python -m tests.simulation --replay SEED"
+
+
+def test_a_seed_replays_the_same_schedule():
+    for seed in range(30):
+        worlds = [World(seed, Storage()) for _ in range(2)]
+        for world in worlds:
+            world.run()
+        assert worlds[0].trace == worlds[1].trace
+
+
+def finds(invariant):
+    storage = Storage()
+    return any(invariant in World(seed, storage).run() for seed in range(SCHEDULES))
+
+
+@pytest.mark.parametrize("name", GATES)
+def test_removing_a_gate_is_found(name, monkeypatch):
+    function, gate, replacement, invariant = GATES[name]
+    source = textwrap.dedent(inspect.getsource(function))
+    assert source.count(gate) == 1
+    namespace = dict(vars(sys.modules[function.__module__]))
+    exec(source.replace(gate, replacement), namespace)
+    monkeypatch.setattr(function, "__code__", namespace[function.__name__].__code__)
+    assert finds(invariant)
+
+
+def test_removing_compare_and_set_is_found(monkeypatch):
+    without = batches._SETUP.replace(" AND sequence = new.expected", "")
+    assert without != batches._SETUP
+    monkeypatch.setattr(batches, "_SETUP", without)
+    assert finds("no false outcome")
