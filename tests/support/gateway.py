@@ -83,8 +83,6 @@ class Gateway:
         self.greeting = None
         self.messages = Feed()
         self.log = Feed()
-        self.reading = asyncio.Event()
-        self.reading.set()
         self._ids = itertools.count(1000)
         self._readers = [
             asyncio.create_task(self._read(process.stdout, self.messages, json.loads)),
@@ -95,8 +93,6 @@ class Gateway:
         try:
             while line := await stream.readline():
                 feed.add(parse(line))
-                if feed is self.messages:
-                    await self.reading.wait()
         finally:
             feed.end()
 
@@ -177,7 +173,6 @@ class Gateway:
         await self.exited()
 
     async def close(self):
-        self.reading.set()
         if self.process.returncode is None:
             self.process.terminate()
         try:

@@ -47,7 +47,7 @@ class Gateway:
         self._drained: asyncio.Event | None = None
         self._background: set[asyncio.Task[None]] = set()
         assembly.toolbox.on_late_tools = self._announce_late_tools
-        assembly.on_change = self._servers_changed
+        assembly.on_change = self.servers_changed
 
     def serve(self, exchange: Exchange) -> None:
         try:
@@ -95,7 +95,7 @@ class Gateway:
         modes = {upstream.policy.sampling.mode for upstream in self.directory.upstreams}
         return Callers(sampling=bool(modes - {"deny"}))
 
-    def _servers_changed(self) -> None:
+    def servers_changed(self) -> None:
         self.directory.refresh()
         self.tools.forget_listings()
         self.callers = self._new_callers()

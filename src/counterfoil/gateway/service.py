@@ -10,6 +10,7 @@ from typing import Protocol
 
 from counterfoil.config.assembly import Assembly, assemble
 from counterfoil.config.model import Config
+from counterfoil.engine.journal import Observer
 from counterfoil.errors import CounterfoilError
 from counterfoil.gateway.gateway import Gateway
 
@@ -21,6 +22,9 @@ POLL_SECONDS = 0.5
 
 class Door(Protocol):
     """A transport on which callers arrive."""
+
+    @property
+    def observer(self) -> Observer | None: ...
 
     async def open(self, gateway: Gateway, on_end: Callable[[], None]) -> None:
         """Start serving. `on_end` is called if no caller can come any more."""
@@ -45,13 +49,14 @@ class Service:
     async def run(self, config: Config, ledger: str | None) -> None:
         self._handle_signals()
         self._door.configure(config)
+        assembling = assemble(config, ledger, observer=self._door.observer)
         # The door closes last, as closing the engine gives unfinished calls their answers.
-        async with AsyncExitStack() as closing, assemble(config, ledger) as assembly:
+        async with AsyncExitStack() as closing, assembling as assembly:
             gateway = Gateway(assembly)
             await self._door.open(gateway, self._stop.set)
             closing.push_async_callback(self._door.close)
             closing.callback(gateway.close)
-            reloading = asyncio.create_task(self._follow_config(assembly))
+            reloading = asyncio.create_task(self._follow_config(assembly, gateway))
             await self._stop.wait()
             reloading.cancel()
             await self._drain(gateway)
@@ -79,7 +84,7 @@ class Service:
     def _interrupt(self) -> None:
         (self._hurry if self._stop.is_set() else self._stop).set()
 
-    async def _follow_config(self, assembly: Assembly) -> None:
+    async def _follow_config(self, assembly: Assembly, gateway: Gateway) -> None:
         seen = _stamps(assembly.config.files)
         while True:
             with suppress(TimeoutError):
@@ -87,13 +92,13 @@ class Service:
             now = _stamps(assembly.config.files)
             if self._reload.is_set() or now != seen:
                 self._reload.clear()
-                await self._load_again(assembly)
+                await self._load_again(assembly, gateway)
                 seen = {
                     file: now.get(file, stamp)
                     for file, stamp in _stamps(assembly.config.files).items()
                 }
 
-    async def _load_again(self, assembly: Assembly) -> None:
+    async def _load_again(self, assembly: Assembly, gateway: Gateway) -> None:
         try:
             config = await asyncio.to_thread(self._read_config)
             _refuse_newly_broken(assembly.config, config)
@@ -102,6 +107,7 @@ class Service:
         except CounterfoilError as error:
             logger.error("The config was not reloaded, and the old one stays. %s", error)
             return
+        gateway.servers_changed()
         logger.info("The config was reloaded.")
 
 

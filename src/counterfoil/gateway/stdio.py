@@ -16,6 +16,8 @@ from counterfoil.wire.pipes import connect_pipes
 class StdioDoor:
     """The peer's handler, and the outlet of every request. Input pauses while output is unread."""
 
+    observer = None
+
     def __init__(self, descriptors: tuple[int, int]) -> None:
         self._descriptors = descriptors
 

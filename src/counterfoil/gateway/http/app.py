@@ -12,6 +12,7 @@ from counterfoil.gateway.http.auth import Authenticator, KeysUnavailableError, N
 from counterfoil.gateway.http.endpoint import Endpoint
 from counterfoil.gateway.http.guard import Guard
 from counterfoil.ledger.interface import LedgerError
+from counterfoil.telemetry.metrics import Metrics
 
 READY_SECONDS = 2.0
 """A ledger that takes longer to answer a probe would keep every call waiting too."""
@@ -27,11 +28,13 @@ class Route(NamedTuple):
 class App:
     """Add to `routes` to serve another path behind the same checks."""
 
-    def __init__(self, gateway: Gateway, options: HttpOptions) -> None:
+    def __init__(self, gateway: Gateway, options: HttpOptions, metrics: Metrics) -> None:
         self._gateway = gateway
+        self._metrics = metrics
         self.endpoint = Endpoint(gateway, options)
         self.routes = {
             "/mcp": Route(self.endpoint),
+            "/metrics": Route(self._scrape),
             "/healthz": Route(_health, public=True),
             "/readyz": Route(self._readiness, public=True),
             _METADATA: Route(self._metadata, public=True),
@@ -90,6 +93,12 @@ class App:
             status = "ledger_unavailable" if status == "ready" else status
         body = rawjson.dumps({"status": status})
         await respond(request.send, 200 if status == "ready" else 503, body)
+
+    async def _scrape(self, request: Request) -> None:
+        kind, body = await self._metrics.scrape(self._gateway.engine.ledger)
+        headers = [(b"content-type", kind.encode()), (b"content-length", b"%d" % len(body))]
+        await request.send({"type": "http.response.start", "status": 200, "headers": headers})
+        await request.send({"type": "http.response.body", "body": body})
 
     async def _metadata(self, request: Request) -> None:
         """RFC 9728: tells a client without a token where to get one."""

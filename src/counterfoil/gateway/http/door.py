@@ -12,6 +12,7 @@ from counterfoil.config.model import Config
 from counterfoil.gateway.gateway import Gateway
 from counterfoil.gateway.http.app import App
 from counterfoil.gateway.http.guard import AddressError, parse_address, require_authentication
+from counterfoil.telemetry.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class HttpDoor:
         chosen = next((each for each in found if each[0] == socket.AF_INET), found[0])
         self._family, self._address = chosen[0], chosen[4]
         self._app: App | None = None
+        self.observer = Metrics()
 
     def configure(self, config: Config) -> None:
         options = config.options.http
@@ -49,7 +51,7 @@ class HttpDoor:
 
     async def open(self, gateway: Gateway, on_end: Callable[[], None]) -> None:
         listener = self._listen()
-        self._app = app = App(gateway, self._options)
+        self._app = app = App(gateway, self._options, self.observer)
         config = uvicorn.Config(
             app,
             interface="asgi3",

@@ -121,7 +121,8 @@ class Stream:
         if self.finished or self._unwritten:  # still look whether the caller has left
             task.get_loop().call_soon(self._wake)
         try:
-            await receive()
+            while (await receive())["type"] != "http.disconnect":
+                pass  # the empty body of a GET
         except asyncio.CancelledError:
             if self._woken is not task or task.uncancel():
                 raise
