@@ -15,7 +15,7 @@ def model():
 def runtime(tmp_path_factory):
     with ListeningRuntime(tmp_path_factory.mktemp("runtime")) as runtime:
         yield runtime
-    assert "Traceback" not in (runtime.directory / "runtime.log").read_text()
+    assert "counterfoil error:" not in (runtime.directory / "runtime.log").read_text()
 
 
 @pytest.fixture

@@ -271,9 +271,11 @@ async def test_servers_are_listed_filtered_stopped_and_started(client, model, de
     tools = await mcp.list_tools(rpc.MCPListToolsRequest(server_name="off"))
     assert "find_ticket" in [tool.name for tool in tools.tools]
     with pytest.raises(JsonRpcError, match="is disabled"):
-        await mcp.start_server(rpc.MCPStartServerRequest(server_name="desk"))
+        await mcp.restart_server(rpc.MCPRestartServerRequest(server_name="desk"))
     with pytest.raises(JsonRpcError, match="did you mean 'desk'"):
         await mcp.list_tools(rpc.MCPListToolsRequest(server_name="dsk"))
+    loaded = await options["on_event"].wait("session.mcp_servers_loaded")
+    assert {server.name: server.status.value for server in loaded.servers} == statuses
     changes = options["on_event"].of("session.mcp_server_status_changed")
     told = [change.status.value for change in changes if change.server_name == "desk"]
     assert (told, len(desk.tickets(title))) == (["connected", "stopped", "disabled"], 1)

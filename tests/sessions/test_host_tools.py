@@ -41,6 +41,15 @@ async def test_results_stand_in_the_order_of_the_calls(host, model):
     assert model.requests[-1].tool_results == ["result 0", "result 1", "result 2"]
 
 
+async def test_identical_calls_run_once_and_share_their_fate(host, model):
+    model.add([WRITE, WRITE])
+    await host.create(tool())
+    await host.send()
+    await host.requested()
+    await host.call("session.abort")
+    assert (len(host.seen["external_tool.requested"]), host.codes()) == (1, ["unconfirmed"] * 2)
+
+
 async def test_a_second_answer_is_evidence_only(host, model):
     request = await start_write(host)
     assert await host.answer(request, result="first")
@@ -116,12 +125,20 @@ async def test_a_late_reply_revises_history_and_starts_no_turn(host, model):
     assert model.requests[-1].tool_results == [revised, repeated]
 
 
-async def test_an_answer_after_detach_is_evidence_and_leaves_the_request_open(host, new_host):
-    request = await start_write(host)
+async def test_an_answer_after_detach_is_evidence_and_leaves_the_request_open(
+    host, new_host, model
+):
+    model.add(WRITE)
+    await host.create(tool())
     other = await new_host().resume(tool())
+    await host.send()
+    request = await host.requested()
     await host.call("session.detach")
     assert not await host.answer(request, result="late")
     assert (await other.operation(request))[0] == "executed"
+    assert await other.answer(request, result="in time")
+    await other.wait("session.idle")
+    assert model.requests[-1].tool_results == ["in time"]
 
 
 async def test_an_ended_handler_proves_nothing(host):
@@ -143,6 +160,17 @@ async def test_one_hosts_word_that_nothing_ran_says_nothing_of_another(host, new
     assert await host.answer(request, error="bad", counterfoil={"outcome": "not_executed"})
     await host.wait("session.idle")
     assert host.codes() == ["unconfirmed"]
+
+
+async def test_one_hosts_giving_up_leaves_the_call_to_the_other(host, new_host, model):
+    model.add(WRITE)
+    await host.create(tool())
+    other = await new_host().resume(tool())
+    await host.send()
+    request = await host.requested()
+    assert not await other.answer(request, error="busy", counterfoil={"outcome": "not_executed"})
+    assert (await host.operation(request))[0] == "pending"
+    assert await host.answer(request, result="written")
 
 
 @pytest.mark.parametrize(
@@ -204,6 +232,14 @@ async def test_a_detaching_tool_is_left_to_finish(host, model):
     assert await host.answer(request, result="finished")
     await host.ask()
     assert [each.tool_results for each in model.requests] == [[], ["finished"]]
+
+
+async def test_a_detached_call_that_is_lost_is_no_longer_said_to_run(host, model):
+    await start_write(host, tool(on_stop="detach"))
+    await host.call("session.abort")
+    await host.call("session.suspend")
+    await host.ask()
+    assert model.requests[-1].tool_results[0].startswith("Unconfirmed")
 
 
 @pytest.mark.parametrize(("principal", "second"), [(None, "runs"), ("alice", "held")])

@@ -14,6 +14,7 @@ from counterfoil.cli.logs import FORMATS, LEVELS, configure_logging
 from counterfoil.cli.options import config_option, ledger_option
 from counterfoil.config.session_servers import open_session_service
 from counterfoil.runtime.serving import serve_stdio, serve_tcp
+from counterfoil.telemetry.environment import tracing_from_environment
 from counterfoil.version import __version__
 from counterfoil.wire.pipes import claim_stdio
 
@@ -86,7 +87,7 @@ def runtime(
     _check_unknown(unknown)
     if not config_files and (named := os.environ.get("COUNTERFOIL_RUNTIME_CONFIG")):
         config_files = [Path(name) for name in named.split(os.pathsep)]
-    with reporting_errors():
+    with reporting_errors(), tracing_from_environment():
         asyncio.run(_serve(pipes, port, config_files, _ledger_location(ledger), catalog))
 
 

@@ -17,7 +17,7 @@ from counterfoil.sessions.attachments import user_content
 
 ChatMessage = dict[str, Any]
 
-UNSETTLED_CODES = ("unconfirmed", "running")
+_UNSETTLED_CODES = ("unconfirmed", "running")
 
 _FOLDED = (
     events.UserMessage,
@@ -40,6 +40,7 @@ class Place(msgspec.Struct):
 
     message: ChatMessage
     operation_id: str | None
+    code: str | None = None
 
 
 class Conversation:
@@ -103,8 +104,8 @@ class Conversation:
             place.message["content"] = event.error.message
         place.operation_id = event.counterfoil.operation_id if event.counterfoil else None
         self.operation_ids[call_id] = place.operation_id
-        if event.error is not None and event.error.code in UNSETTLED_CODES:
-            self.unsettled[call_id] = place
+        if event.error is not None and event.error.code in _UNSETTLED_CODES:
+            place.code, self.unsettled[call_id] = event.error.code, place
 
 
 def _as_tool_call(request: events.RequestedTool) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from counterfoil.protocols.copilot.events import (
     ToolRevised,
     TurnEnd,
 )
-from counterfoil.sessions.conversation import UNSETTLED_CODES, Conversation, Place
+from counterfoil.sessions.conversation import Conversation, Place
 from counterfoil.sessions.journal import Emit
 from counterfoil.sessions.permissions import CANCELLED
 from counterfoil.sources.host import handler_error_of
@@ -66,10 +66,11 @@ async def repair(conversation: Conversation, engine: Engine, emit: Emit) -> None
 
 
 async def revise(conversation: Conversation, engine: Engine, emit: Emit) -> None:
-    """Replace each unsettled result that a late reply, a lookup or a person has settled."""
+    """Replace each unsettled result that a late reply, a lookup or a person has overtaken."""
     for result in await _recall_all(engine, list(conversation.unsettled.items())[-MAX_REVISITED:]):
-        settled = result.error is None or result.error.code not in UNSETTLED_CODES
-        if settled and result.counterfoil is not None:  # without a receipt, it has been pruned
+        before = conversation.unsettled[result.tool_call_id]
+        changed = result.error is None or result.error.code != before.code
+        if changed and result.counterfoil is not None:  # without a receipt, it has been pruned
             emit(ToolRevised(*astuple(result)))
 
 
@@ -81,6 +82,9 @@ async def _recall_all(engine: Engine, calls: list[tuple[str, Place]]) -> list[To
 async def _recall(engine: Engine, call_id: str, operation_id: str | None) -> ToolComplete:
     try:
         answer = await engine.recall(operation_id) if operation_id else None
+        if operation_id and answer is not None and answer.verdict is Verdict.RUNNING:
+            # A Stop of a moment ago ends the attempt in a commit that follows the one just awaited.
+            answer = await engine.recall(operation_id)
     except LedgerError:
         text = (
             "Unconfirmed: the call was interrupted, and its record cannot be read just now. It may"

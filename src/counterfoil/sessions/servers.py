@@ -148,7 +148,7 @@ class SessionServers:
     async def stop(self, name: str) -> None:
         """Calls in flight are lost, and become unconfirmed."""
         self.check_name(name)
-        self._off[name] = "stopped"
+        self._off.setdefault(name, "stopped")
         closing = self._retire(name, 0) if name in self._running else None
         self._start_missing()
         if closing is not None:
@@ -165,9 +165,15 @@ class SessionServers:
 
     async def ready(self) -> None:
         """Wait until each server has been tried once, so that no turn starts without its tools."""
-        contacts = [self._contact(running) for running in self._running.values()]
-        if waiting := [task for task in contacts if not task.done()]:
-            await asyncio.wait(waiting)
+        for running in self._running.values():
+            self._contact(running)
+        await self.started()
+
+    async def started(self, within_s: float | None = None) -> None:
+        """Wait for the servers that are being started. Those that wait for use are left alone."""
+        contacts = [running.first_contact for running in self._running.values()]
+        if waiting := [task for task in contacts if task is not None and not task.done()]:
+            await asyncio.wait(waiting, timeout=within_s)
 
     def check_name(self, name: str) -> None:
         if name not in self._wanted:

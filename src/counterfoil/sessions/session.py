@@ -175,7 +175,11 @@ class Session:
         for name in shadowed:
             warning = f"The managed server '{name}' is left out: the user has one of that name."
             self.emit(events.SessionWarning("mcp", warning))
-        if states := self.tools.states():
-            self.emit(events.ServersLoaded(states))
         await self.store_settings()
         await self.journal.flush()
+        if self.tools.states():
+            self.shared.spawn(self._announce_servers())
+
+    async def _announce_servers(self) -> None:
+        await self.tools.servers.started()
+        self.emit(events.ServersLoaded(self.tools.states()))

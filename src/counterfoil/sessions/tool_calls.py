@@ -5,7 +5,7 @@ After `stop`, nothing more is submitted and no answer is heard. `results.repair`
 
 import asyncio
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ import msgspec
 
 from counterfoil import rawjson
 from counterfoil.engine.calls import Answer, Call, StopReason
+from counterfoil.engine.engine import Stoppable
 from counterfoil.operations.policy_reader import suggest
 from counterfoil.protocols.copilot.events import (
     CallNotes,
@@ -77,7 +78,7 @@ class ToolCalls:
         self._offered = offered
         self._traceparent = traceparent
         self._unanswered = len(requests)
-        self._stops: dict[str, Callable[[StopReason], None]] = {}
+        self._waiters: dict[str, Stoppable] = {}
         self._stopped = False
         self._done = asyncio.Event()
 
@@ -89,9 +90,12 @@ class ToolCalls:
     def stop(self, reason: StopReason) -> None:
         self._stopped = True
         self._session.permissions.end_all(CANCELLED)
-        stops, self._stops = self._stops, {}
-        for stop in stops.values():
-            stop(reason)
+        waiters, self._waiters = self._waiters, {}
+        for call_id, waiter in waiters.items():
+            place = self._session.conversation.unanswered[call_id]
+            # A call that joined an identical one shares that one's fate.
+            place.operation_id = waiter.operation_id or place.operation_id
+            waiter.stop(reason)
 
     def _begin(self, request: RequestedTool) -> None:
         session, tool = self._session, self._offered.get(request.name)
@@ -116,7 +120,7 @@ class ToolCalls:
         hint = suggest(name, self._offered) if self._offered else "this session has no tools"
         down = [state for state in self._session.tools.states() if state.error]
         causes = "".join(f" The server '{s.name}' is unavailable: {s.error}" for s in down)
-        return f"there is no tool '{name}'; {hint}{causes}"
+        return f"there is no tool '{name}'; {hint.removesuffix('?')}.{causes}"
 
     def _permission_for(
         self, request: RequestedTool, tool: SessionTool
@@ -160,14 +164,14 @@ class ToolCalls:
         else:
             call.extra = {"_meta": Raw(rawjson.dumps({"progressToken": call_id}))}
             call.channel = SessionChannel(partial(self._progressed, call_id))
-        waiter = session.tools.box.submit(call, partial(self._answered, call_id, tool))
-        self._stops[call_id] = waiter.stop
+        answered = partial(self._answered, call_id, tool)
+        self._waiters[call_id] = session.tools.box.submit(call, answered)
 
     def _progressed(self, call_id: str, text: str) -> None:
         self._session.emit(ToolProgress(call_id, text))
 
     def _answered(self, call_id: str, tool: SessionTool, answer: Answer) -> None:
-        self._stops.pop(call_id, None)
+        self._waiters.pop(call_id, None)
         result = result_of(call_id, answer)
         declared = self._session.hosts.tool(tool.own_name) if tool.server == HOST else None
         self.ends_turn |= bool(result.success and declared and declared.is_terminal)

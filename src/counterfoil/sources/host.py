@@ -133,6 +133,9 @@ class HostSource:
             self._drop(attempt, host, SourceError("the host's handler ended without a result"))
         return attempt is not None
 
+    def is_open(self, request_id: str) -> bool:
+        return request_id in self._open
+
     def lose_all(self, why: str) -> None:
         for attempt in list(self._open.values()):
             self._lose(attempt, why)

@@ -6,6 +6,7 @@ from counterfoil.sessions.connection import Connection
 from counterfoil.sessions.header_refresh import HEADERS_REQUIRED
 from counterfoil.sessions.methods.registry import serves
 from counterfoil.sources.host import operation_of, reply_of
+from counterfoil.sources.interface import Reply
 
 
 @serves("session.tools.handlePendingToolCall")
@@ -13,7 +14,7 @@ async def answer_tool_call(connection: Connection, params: tools.ToolAnswerParam
     session, request_id = connection.attached(params.session_id), params.request_id
     if session is not None and session.tools.host.answer(connection.client, params):
         return Success(True)
-    await connection.engine.late_report(operation_of(request_id), request_id, reply_of(params))
+    await _record(connection, params.session_id, request_id, reply_of(params))
     return Success(False)
 
 
@@ -22,7 +23,17 @@ async def handler_ended(connection: Connection, params: tools.HandlerEndedParams
     session, request_id = connection.attached(params.session_id), params.request_id
     if session is not None and session.tools.host.handler_ended(connection.client, request_id):
         return Success(True)
-    return Success(await connection.engine.late_report(operation_of(request_id), request_id, None))
+    return Success(await _record(connection, params.session_id, request_id, None))
+
+
+async def _record(
+    connection: Connection, session_id: str, request_id: str, reply: Reply | None
+) -> bool:
+    """One host's giving up is not the end of a request that another may still answer."""
+    session = connection.service.sessions.get(session_id)
+    if reply is None and session is not None and session.tools.host.is_open(request_id):
+        return False
+    return await connection.engine.late_report(operation_of(request_id), request_id, reply)
 
 
 @serves("session.permissions.handlePendingPermissionRequest")

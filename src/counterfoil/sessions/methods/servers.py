@@ -8,10 +8,15 @@ from counterfoil.sessions.connection import Connection
 from counterfoil.sessions.methods.lifecycle import change_settings
 from counterfoil.sessions.methods.registry import serves
 
+# Most servers are up by then, so that a list asked for right after create says more than "pending".
+_STARTING_PATIENCE_S = 5.0
+
 
 @serves("session.mcp.list")
 async def list_servers(connection: Connection, params: SessionParams) -> mcp.ServerList:
-    return mcp.ServerList(connection.session(params.session_id).tools.states())
+    toolset = connection.session(params.session_id).tools
+    await toolset.servers.started(_STARTING_PATIENCE_S)
+    return mcp.ServerList(toolset.states())
 
 
 @serves("session.mcp.listTools")
