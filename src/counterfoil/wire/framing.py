@@ -59,6 +59,9 @@ class Lines:
         self._partial = Collector(limit)
 
     def feed(self, data: bytes) -> Sequence[bytes | Unreadable]:
+        if data and b"\n" not in data:  # searching is many times faster than splitting
+            self._partial.add(data)
+            return ()
         *lines, rest = (data or b"\n").split(b"\n")
         messages: list[bytes | Unreadable] = []
         for line in lines:

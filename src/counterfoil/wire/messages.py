@@ -159,12 +159,23 @@ def _decode_object(data: bytes) -> Message | Unreadable:
     return _checked(Message("2.0", request_id, method, params, result, error), data)
 
 
+_LARGE_BYTES = 64 * 1024
+"""From here on, a loop over `find` beats `count`, which looks at one byte at a time."""
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
+def _count_up_to_limit(data: bytes, byte: bytes) -> int:
+    if len(data) < _LARGE_BYTES:
+        return data.count(byte)
+    count = position = 0
+    while count <= MAX_DEPTH and (position := data.find(byte, position) + 1):
+        count += 1
+    return count
+
+
 def _nests_too_deeply(data: bytes) -> bool:
-    if data.count(b"{") + data.count(b"[") <= MAX_DEPTH:
+    if _count_up_to_limit(data, b"{") + _count_up_to_limit(data, b"[") <= MAX_DEPTH:
         return False
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     skeleton = unescaped.translate(_STEPS, _NOT_STRUCTURE).replace(b'""', b"")

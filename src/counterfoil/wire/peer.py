@@ -52,7 +52,7 @@ class Peer(asyncio.Protocol):
     ) -> None:
         self.handler = handler
         self.congested = False
-        """The other side is not reading. Drop what can be dropped, or await `drain`."""
+        """The other side is not reading. Drop what can be dropped."""
         self.on_batch: Callable[[list[Message | Unreadable]], None] | None = None
         """Takes a batch whole. Without it, the handler gets one message at a time."""
         self.input_ended = asyncio.Event()
@@ -67,7 +67,6 @@ class Peer(asyncio.Protocol):
         self._last_id = 0
         self._writable = True
         self._paused = False
-        self._drained = asyncio.Event()
         self._output_closed = asyncio.Event()
 
     @property
@@ -117,11 +116,6 @@ class Peer(asyncio.Protocol):
             self._outbox.clear()
             if not self._writer.is_closing():
                 self._writer.write(data)
-
-    async def drain(self) -> None:
-        """Wait until the other side reads again, or is gone."""
-        if self.congested:
-            await self._drained.wait()
 
     def close_output(self) -> None:
         """Write what is queued, then end the output. Pipes can still be read."""
@@ -195,12 +189,10 @@ class Peer(asyncio.Protocol):
 
     def pause_writing(self) -> None:
         self.congested = True
-        self._drained.clear()
         self._pace_reading()
 
     def resume_writing(self) -> None:
         self.congested = False
-        self._drained.set()
         self._pace_reading()
 
     def _read_slice(self) -> None:
