@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -25,9 +26,12 @@ def config_of(entry, others=None, **policy):
 
 
 def processes_of(desk):
-    children = psutil.Process().children(recursive=True)
-    described = (child.as_dict(["pid", "cmdline"]) for child in children if child.is_running())
-    return {each["pid"] for each in described if str(desk.directory) in (each["cmdline"] or ())}
+    found = set()
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if str(desk.directory) in child.cmdline():
+                found.add(child.pid)
+    return found
 
 
 async def names(assembly):

@@ -1,5 +1,6 @@
 """Options that several commands share, as decorators."""
 
+import getpass
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -34,6 +35,18 @@ ledger_option = click.option(
 )
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run as a user with no name
+        return "unknown"
+
+
+by_option = click.option(
+    "--by", metavar="NAME", default=_user, help="Who decides.  [default: your user name]"
+)
 
 
 def log_options(default: str = "info") -> Decorator:

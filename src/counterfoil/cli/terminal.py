@@ -17,8 +17,8 @@ def _console() -> Console:
     return Console(soft_wrap=True, highlight=False)
 
 
-def plain(value: object, style: str = "", *, keep_lines: bool = False) -> Text:
-    return Text(inert(str(value), keep_lines=keep_lines), style=style)
+def plain(value: object, style: str = "") -> Text:
+    return Text(inert(str(value)), style=style)
 
 
 def show(*parts: Text | str, indent: int = 0) -> None:

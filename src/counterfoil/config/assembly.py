@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -25,6 +25,7 @@ from counterfoil.operations.policy import ServerPolicy
 from counterfoil.sources.interface import Source
 from counterfoil.sources.mcp.endpoints import HttpEndpoint
 from counterfoil.sources.mcp.source import McpSource
+from counterfoil.telemetry.setup import start_engine
 
 if TYPE_CHECKING:
     from counterfoil.connectors.service import ConnectorService
@@ -209,11 +210,17 @@ async def assemble(
     Leaving records what is unfinished, then ends every server. To wait for calls, drain first.
     """
     opened = await open_ledger(ledger)
-    engine = await Engine.start(opened, settings=settings_of(config), observer=observer)
+    webhook = None
+    if config.options.webhook is not None:
+        from counterfoil.telemetry.webhook import Webhook
+
+        webhook = Webhook(config.options.webhook, opened)
+    engine = await start_engine(opened, settings_of(config), [observer, webhook])
     assembly = Assembly(config, opened, engine)
     try:
-        await assembly._start()
-        yield assembly
+        async with webhook or nullcontext():
+            await assembly._start()
+            yield assembly
     finally:
         await assembly._close()
 

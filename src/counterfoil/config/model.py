@@ -13,6 +13,7 @@ from counterfoil.connectors.settings import ConnectorSettings
 from counterfoil.credentials.settings import OAuthSettings
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.sources.mcp.endpoints import Endpoint
+from counterfoil.telemetry.webhook_settings import WebhookSettings
 from counterfoil.wire.messages import MAX_MESSAGE_BYTES
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     limits: Limits = Limits()
     http: HttpOptions = HttpOptions()
     connectors: ConnectorSettings | None = None
+    webhook: WebhookSettings | None = None
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True):

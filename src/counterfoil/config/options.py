@@ -1,5 +1,6 @@
 """Reads the top-level keys of the policy, which apply to the whole gateway."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from counterfoil.operations.policy_reader import (
     read_object,
     read_seconds,
 )
+from counterfoil.telemetry.webhook_settings import WebhookSettings
 
 FORMAT_VERSION = 1
 
@@ -29,6 +31,8 @@ def read_options(section: Place, variables: Variables, earlier: Options) -> Opti
     if "connectors" in fields:
         connectors = variables.expanded(section["connectors"])
         fields["connectors"] = connectors.read(lambda value: read_connectors(value, variables.base))
+    if "webhook" in fields:
+        fields["webhook"] = _read_webhook(section["webhook"], variables)
     http = fields.pop("http", {})
     if "tokens" in http:
         http["tokens"] = _read_tokens(section["http"]["tokens"], variables)
@@ -92,11 +96,30 @@ def _read_tokens(section: Place, variables: Variables) -> dict[str, str]:
     return tokens
 
 
+def _read_webhook(section: Place, variables: Variables) -> WebhookSettings:
+    """Its errors quote no value: the URL and the headers may be secret."""
+    fields = section.read(object_of(url=read_name, headers=unread, after=read_seconds))
+    if "url" not in fields:
+        raise section.error("add url")
+    fields["url"] = variables.text(section["url"]).strip()
+    if not re.fullmatch(r"(?i)https?://[^\s/]\S*", fields["url"]):
+        raise section["url"].error("expected an address that starts with https:// or http://")
+    if fields.get("after") == math.inf:
+        raise section["after"].error("with forever it would never fire. Remove the webhook instead")
+    headers = {}
+    for name, place in section["headers"].members() if "headers" in fields else ():
+        headers[name] = variables.text(place).strip()
+        if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and headers[name].isprintable()):
+            raise place.error("a header is a name of letters, digits and '-', and one line of text")
+    return WebhookSettings(**{**fields, "headers": headers})
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
     "version": _read_version,
     "wraps": read_name,
     "servers": unread,
     "connectors": unread,
+    "webhook": unread,
     "status_tool": _read_status_tool,
     "max_tool_name_length": whole_number(24, 256),
     "retention": read_seconds,

@@ -1,6 +1,5 @@
 """The `ops` commands that add evidence: lookup, resolve, release and stop."""
 
-import getpass
 import sys
 from pathlib import Path
 
@@ -10,23 +9,11 @@ from counterfoil import rawjson
 from counterfoil.cli.exits import Exit
 from counterfoil.cli.ops.display import show_next_steps, show_outcome
 from counterfoil.cli.ops.shared import find, id_argument, with_engine
-from counterfoil.cli.options import config_option
+from counterfoil.cli.options import by_option, config_option
 from counterfoil.engine.engine import Engine
 from counterfoil.engine.views import view_operation
 from counterfoil.operations.evidence import MEANINGS, Outcome
 from counterfoil.operations.operation import Operation
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container may run as a user with no name
-        return "unknown"
-
-
-_by_option = click.option(
-    "--by", metavar="NAME", default=_user, help="Who decides.  [default: your user name]"
-)
 
 
 @click.command()
@@ -63,7 +50,7 @@ async def lookup(
     help="What you found at the destination.",
 )
 @click.option("--why", required=True, help="How you know. It is kept as the evidence.")
-@_by_option
+@by_option
 @with_engine
 async def resolve(
     engine: Engine, prefix: str, outcome: str, why: str, by: str, as_json: bool
@@ -78,7 +65,7 @@ async def resolve(
 @id_argument
 @click.option("--always", is_flag=True, help="Also stop holding this tool's repeats from now on.")
 @click.option("--undo", is_flag=True, help="Take back --always for this operation's tool.")
-@_by_option
+@by_option
 @with_engine
 async def release(
     engine: Engine, prefix: str, always: bool, undo: bool, by: str, as_json: bool
@@ -101,7 +88,7 @@ async def release(
 
 @click.command()
 @id_argument
-@_by_option
+@by_option
 @with_engine
 async def stop(engine: Engine, prefix: str, by: str, as_json: bool) -> None:
     """Stop a running operation for everyone who waits on it."""

@@ -13,6 +13,8 @@ from counterfoil.engine.engine import Engine, OperationError, Settings
 from counterfoil.ledger.interface import Query
 from counterfoil.ledger.opening import open_ledger
 from counterfoil.operations.operation import Operation
+from counterfoil.telemetry.environment import tracing_from_environment
+from counterfoil.telemetry.setup import start_engine
 
 _MAX_CANDIDATES_SHOWN = 5
 
@@ -27,7 +29,7 @@ def with_engine(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
 
     async def run(ledger: str | None, options: dict[str, Any]) -> None:
         opened = await open_ledger(ledger, create=False)
-        engine = await Engine.start(opened, settings=Settings(upkeep=False))
+        engine = await start_engine(opened, Settings(upkeep=False))
         try:
             await command(engine, **options)
         finally:
@@ -38,7 +40,8 @@ def with_engine(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     @log_options("warning")
     @wraps(command)
     def start(ledger: str | None, **options: Any) -> None:
-        asyncio.run(run(ledger, options))
+        with tracing_from_environment():
+            asyncio.run(run(ledger, options))
 
     return start
 
