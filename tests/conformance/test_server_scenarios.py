@@ -61,8 +61,7 @@ def with_status(status, scenarios):
 
 @pytest.mark.parametrize("version", SCENARIOS)
 async def test_the_gateway_passes_all_that_the_fixture_passes(version, fixture_url, tmp_path):
-    # The suite asks for more samples in a minute than the default rate allows.
-    policy = {"fixture": {"sampling": {"mode": "allow", "max_per_minute": 100}}}
+    policy = {"fixture": {"sampling": "allow"}}
     config = write_config(tmp_path / "mcp.json", {"fixture": {"url": fixture_url}}, servers=policy)
     direct = await run_suite(fixture_url, version, tmp_path / "direct")
     async with running_gateway(config, tmp_path / "ledger.db", "--http", "127.0.0.1:0") as gateway:

@@ -209,10 +209,14 @@ async def test_sessions_are_bounded_and_one_that_ends_takes_its_server_along(ben
     await eventually(lambda: [*map(psutil.pid_exists, desk.pids)] == [False, False, True])
 
 
-async def test_an_idle_session_expires(bench):
+async def test_a_session_expires_when_idle_but_a_quiet_call_is_kept_alive(bench):
     desk = bench.server()
-    await bench.serve_http(http={"session_idle": 0.5})
+    await bench.serve_http(http={"session_idle": 1})
     caller = await bench.caller().greet()
+    response = await caller.send("tools/call", HELD)
+    await response.content.readuntil(b": keep-alive")
+    desk.open("go")
+    assert text_of((await messages_of(response))[0]) == "done"
 
     await eventually(lambda: not psutil.pid_exists(desk.pids[0]))
 

@@ -74,6 +74,23 @@ async def test_a_reply_to_a_client_that_has_gone_is_kept_for_its_next_call(bench
     assert operation_of(repeat)["replayed"]
 
 
+async def test_a_reply_that_the_client_died_without_reading_is_kept_too(bench):
+    desk = bench.server()
+    gateway = await bench.serve()
+    large = {"script": ["effect", ["sized", 500_000]]}
+    gateway.process.stdout._transport.pause_reading()
+    gateway.send_call("write", large)
+    await bench.recorded("told")
+
+    gateway.process.stdin.close()
+    gateway.process.stdout._transport.close()
+    await gateway.exited()
+    repeat = await (await bench.serve()).call("write", large)
+
+    assert len(desk.effects) == 1
+    assert operation_of(repeat)["replayed"]
+
+
 async def test_requests_piped_in_without_a_handshake_are_answered(bench):
     desk = bench.server()
     bench.server("other")

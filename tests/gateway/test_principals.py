@@ -10,6 +10,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support import programs
 from tests.support.gateway import MODERN, operation_of, text_of
 from tests.support.gateway_http import events_of, messages_of
 
@@ -88,6 +89,21 @@ async def test_only_a_known_token_or_a_sound_jwt_gets_in(bench, issuer):
     kept = "".join(gateway.log.items) + str(desk.events("received"))
     kept += bench.ledger.read_bytes().decode("latin-1")
     assert not [token for token in accepted if token in kept]
+
+
+async def test_the_config_in_the_manual_works_as_it_stands(bench, monkeypatch):
+    manual = (programs.ROOT / "docs" / "teams.md").read_text(encoding="utf-8")
+    policy = json.loads(manual.split("```json")[1].split("```")[0])["counterfoil"]
+    for principal, token in TOKENS.items():
+        monkeypatch.setenv(f"{principal.upper()}_TOKEN", token)
+    bench.server()
+    await bench.serve_http(**policy)
+
+    assert [await status_with(bench, token) for token in (*TOKENS.values(), None)] == [
+        200,
+        200,
+        401,
+    ]
 
 
 async def test_a_token_that_a_reload_removes_stops_working_at_once(bench):

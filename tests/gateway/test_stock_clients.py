@@ -13,7 +13,7 @@ from fastmcp.client.transports import StdioTransport
 from mcp import types
 
 from tests.support import programs
-from tests.support.gateway import MODERN, running_gateway, serve_command, write_config
+from tests.support.gateway import MODERN, running_gateway, serve_command, text_of, write_config
 
 ERA_FIELDS = ("_meta", "resultType", "ttlMs", "cacheScope")
 
@@ -197,3 +197,19 @@ async def test_server_filesystem_gets_the_callers_roots(tmp_path):
         await client.call_tool("create_directory", {"path": str(tmp_path / "made")})
 
     assert (tmp_path / "made").is_dir()
+
+
+async def test_a_task_of_server_everything_is_started_listed_and_collected(bench):
+    bench.entries["all"] = entry(programs.node_command("mcp-server-everything"))
+    gateway = await bench.serve(capabilities={"tasks": {}})
+
+    started = await gateway.call("simulate-research-query", {"topic": "owls"}, task={})
+    task = {"taskId": started["result"]["task"]["taskId"]}
+    listed = await gateway.request("tasks/list")
+    collected = await gateway.request("tasks/result", task)
+
+    assert "tasks" in gateway.greeting["capabilities"]
+    assert [each["taskId"] for each in listed["result"]["tasks"]] == [task["taskId"]]
+    assert "owls" in text_of(collected)
+    assert await gateway.incoming("notifications/tasks/status")
+    assert await bench.recorded("replied")

@@ -10,7 +10,7 @@ from counterfoil.engine.calls import StopReason
 from counterfoil.engine.engine import Stoppable
 from counterfoil.errors import CounterfoilError
 from counterfoil.gateway.asking import ask_person, require_capability
-from counterfoil.gateway.codes import CALLER_GONE, SERVER_FAILED
+from counterfoil.gateway.codes import SERVER_FAILED, caller_gone
 from counterfoil.gateway.directory import SERVER_INFO, Upstream, explain
 from counterfoil.gateway.outlet import Answered, Outlet
 from counterfoil.gateway.params import Members, value_of
@@ -183,6 +183,6 @@ class Exchange:
             return await self.session.request(method, params, self.outlet)
         if self.rounds is None:
             if self.outlet is None:
-                raise RpcError(CALLER_GONE, "The client no longer waits for this request.")
+                raise caller_gone()
             self.rounds = Rounds(self, self.session.gateway.round_states)
         return await self.rounds.ask(method, params)

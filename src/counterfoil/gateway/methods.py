@@ -24,6 +24,7 @@ class Methods:
 
     def __init__(self, gateway: "Gateway") -> None:
         self._directory = gateway.directory
+        self._tools = gateway.tools
         catalog, tasks = gateway.catalog, gateway.tasks
         both: dict[str, Handler] = {
             "tools/list": gateway.tools.list,
@@ -65,11 +66,16 @@ class Methods:
 
     async def _initialize(self, exchange: Exchange) -> Reply:
         ours = {"protocolVersion": exchange.caller.protocol_version, "serverInfo": Raw(SERVER_INFO)}
-        return result(ours | await self._directory.greeting(exchange.caller))
+        return result(ours | await self._greeting(exchange))
 
     async def _discover(self, exchange: Exchange) -> Reply:
-        greeting = await self._directory.greeting(exchange.caller)
+        greeting = await self._greeting(exchange)
         return result({"supportedVersions": MODERN_VERSIONS} | greeting)
+
+    async def _greeting(self, exchange: Exchange) -> dict[str, Any]:
+        if not self._directory.sole:  # or a silent server would hold up the greeting, then the list
+            self._tools.start_listing(exchange.caller)
+        return await self._directory.greeting(exchange.caller)
 
 
 async def _ping(_: Exchange) -> Reply:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from counterfoil import rawjson
 from counterfoil.gateway.asking import CAPABILITY_FOR
-from counterfoil.gateway.codes import CALLER_GONE
+from counterfoil.gateway.codes import caller_gone
 from counterfoil.gateway.params import object_of, value_of
 from counterfoil.rawjson import Raw
 from counterfoil.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
@@ -91,7 +91,7 @@ class Rounds:
 
     async def ask(self, method: str, params: bytes) -> bytes:
         if self._closed or self._last_word:
-            raise _gone()
+            raise caller_gone()
         if method not in CAPABILITY_FOR or self._exchange.method not in METHODS_WITH_ROUNDS:
             raise RpcError(METHOD_NOT_FOUND, f"This client cannot be sent {method} now.")
         loop = asyncio.get_running_loop()
@@ -156,14 +156,10 @@ class Rounds:
         self._came_back()
         for _, answer in self._questions.values():
             if not answer.done():
-                answer.set_exception(_gone())
+                answer.set_exception(caller_gone())
 
     def _came_back(self) -> None:
         if self._away is not None:
             (state, timer), self._away = self._away, None
             self._states.withdraw(state)
             timer.cancel()
-
-
-def _gone() -> RpcError:
-    return RpcError(CALLER_GONE, "The client no longer waits for this request.")

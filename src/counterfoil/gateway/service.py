@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS = 0.5
 """How often the config's files are looked at. Polling also sees renames and swapped symlinks."""
 
+Stamps = dict[Path, tuple[int, int, int] | None]
+
 
 class Door(Protocol):
     """A transport on which callers arrive."""
@@ -47,6 +49,7 @@ class Service:
         self._reload = asyncio.Event()
 
     async def run(self, config: Config, ledger: str | None) -> None:
+        loaded = _stamps(config.files)
         self._handle_signals()
         self._door.configure(config)
         assembling = assemble(config, ledger, observer=self._door.observer)
@@ -56,7 +59,7 @@ class Service:
             await self._door.open(gateway, self._stop.set)
             closing.push_async_callback(self._door.close)
             closing.callback(gateway.close)
-            reloading = asyncio.create_task(self._follow_config(assembly, gateway))
+            reloading = asyncio.create_task(self._follow_config(assembly, gateway, loaded))
             await self._stop.wait()
             reloading.cancel()
             await self._drain(gateway)
@@ -84,19 +87,19 @@ class Service:
     def _interrupt(self) -> None:
         (self._hurry if self._stop.is_set() else self._stop).set()
 
-    async def _follow_config(self, assembly: Assembly, gateway: Gateway) -> None:
-        seen = _stamps(assembly.config.files)
+    async def _follow_config(self, assembly: Assembly, gateway: Gateway, loaded: Stamps) -> None:
+        """A file is read once it has stayed as it is for one poll: an editor may be mid-way."""
+        before = loaded
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._reload.wait(), POLL_SECONDS)
             now = _stamps(assembly.config.files)
-            if self._reload.is_set() or now != seen:
+            if self._reload.is_set() or (now != loaded and now == before):
                 self._reload.clear()
                 await self._load_again(assembly, gateway)
-                seen = {
-                    file: now.get(file, stamp)
-                    for file, stamp in _stamps(assembly.config.files).items()
-                }
+                latest = _stamps(assembly.config.files)
+                loaded = {file: now.get(file, stamp) for file, stamp in latest.items()}
+            before = now
 
     async def _load_again(self, assembly: Assembly, gateway: Gateway) -> None:
         try:
@@ -106,6 +109,9 @@ class Service:
             await assembly.reload(config)
         except CounterfoilError as error:
             logger.error("The config was not reloaded, and the old one stays. %s", error)
+            return
+        except Exception:  # the next edit must still be seen
+            logger.exception("The config was not reloaded.")
             return
         gateway.servers_changed()
         logger.info("The config was reloaded.")
@@ -117,8 +123,8 @@ def _refuse_newly_broken(old: Config, new: Config) -> None:
         raise CounterfoilError("\n".join(causes))
 
 
-def _stamps(files: Iterable[Path]) -> dict[Path, tuple[int, int, int] | None]:
-    stamps: dict[Path, tuple[int, int, int] | None] = {}
+def _stamps(files: Iterable[Path]) -> Stamps:
+    stamps: Stamps = {}
     for file in files:
         try:
             status = file.stat()

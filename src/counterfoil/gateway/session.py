@@ -10,7 +10,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from counterfoil import rawjson
-from counterfoil.gateway.codes import CALLER_GONE
+from counterfoil.gateway.codes import caller_gone
 from counterfoil.gateway.exchange import Exchange
 from counterfoil.gateway.following import SessionFollower
 from counterfoil.gateway.outlet import Answered, Batch, Outlet
@@ -185,7 +185,7 @@ class Session:
         request_id = next(self._request_ids)
         message = messages.encode_request(request_id, method, params)
         if self._deaf or not self._send(message, outlet):
-            raise _gone()
+            raise caller_gone()
         answer = self._asked[request_id] = asyncio.get_running_loop().create_future()
         try:
             result: bytes = await answer
@@ -206,7 +206,7 @@ class Session:
         self.initialized.set()
         for answer in self._asked.values():
             if not answer.done():
-                answer.set_exception(_gone())
+                answer.set_exception(caller_gone())
 
     def doubt_answers(self) -> None:
         """The connection broke with output unread, so the latest replies may not have arrived."""
@@ -226,7 +226,3 @@ def expects_reply(message: Message | Unreadable) -> bool:
     if isinstance(message, Unreadable):
         return not message.is_reply
     return message.method is not None and message.id is not None
-
-
-def _gone() -> RpcError:
-    return RpcError(CALLER_GONE, "The client is no longer connected.")

@@ -1,5 +1,7 @@
 """The gateway on its own stdin and stdout: one caller, for the life of the process."""
 
+import logging
+import os
 from collections.abc import Callable
 
 from counterfoil.config.model import Config
@@ -11,6 +13,8 @@ from counterfoil.wire.framing import Lines
 from counterfoil.wire.messages import Message, Unreadable
 from counterfoil.wire.peer import Peer
 from counterfoil.wire.pipes import connect_pipes
+
+logger = logging.getLogger(__name__)
 
 
 class StdioDoor:
@@ -28,6 +32,8 @@ class StdioDoor:
         self._peer.on_batch = self._on_batch
         for upstream in gateway.directory.upstreams:
             upstream.source.start_early()
+        if os.isatty(self._descriptors[0]):
+            logger.info("Waiting for an MCP client's messages on stdin. Ctrl-C stops.")
         await connect_pipes(self._peer, *self._descriptors)
 
     def configure(self, config: Config) -> None:
@@ -47,7 +53,7 @@ class StdioDoor:
 
     def on_close(self, cause: BaseException | None) -> None:
         """Calls go on: stdout may still be read, and a reply settles its operation either way."""
-        if cause is not None:
+        if cause is not None or self._peer.unsent_bytes:
             self._session.doubt_answers()
         self._session.end_input()
         self._on_end()

@@ -33,9 +33,19 @@ class Tools:
         self._directory = directory
         self._tasks = tasks
         self._listed: dict[Caller, dict[str, Offer]] = {}
+        self._listings: dict[Caller, asyncio.Task[dict[str, Offer]]] = {}
 
     def forget_listings(self) -> None:
         self._listed.clear()
+        self._listings = {}
+
+    def start_listing(self, caller: Caller) -> "asyncio.Task[dict[str, Offer]]":
+        """Those who list at the same time share one wait for a slow server."""
+        listings = self._listings
+        if caller not in listings:
+            listings[caller] = asyncio.create_task(self._fetch(caller))
+            listings[caller].add_done_callback(lambda _: listings.pop(caller))
+        return listings[caller]
 
     async def list(self, exchange: Exchange) -> Reply:
         refuse_cursor(exchange)
@@ -48,6 +58,9 @@ class Tools:
         return result({"tools": tools} | ({"_meta": {FAILURES_META: failures}} if failures else {}))
 
     async def _list(self, caller: Caller) -> dict[str, Offer]:
+        return await asyncio.shield(self.start_listing(caller))
+
+    async def _fetch(self, caller: Caller) -> dict[str, Offer]:
         offers = {offer.name: offer for offer in await self._toolbox.list_tools(caller)}
         if len(self._listed) >= MAX_CALLERS:
             self._listed.clear()
@@ -103,7 +116,9 @@ class Tools:
                 return
             if reply.kind == "task" and operation.task_id:
                 self._tasks.note(operation.principal, operation.task_id, operation.server)
-        exchange.end(result_for(exchange.caller.protocol_version, "tools/call", body), False)
+        if exchange.modern or b'"resultType"' in body:  # within the legacy era it passes unparsed
+            body = result_for(exchange.caller.protocol_version, "tools/call", body)
+        exchange.end(body, False)
 
     async def _on_question(self, exchange: Exchange, number: int, body: bytes) -> Reply | None:
         try:
