@@ -11,6 +11,7 @@ from counterfoil.cli.served_config import served_config_options
 from counterfoil.config.model import Config
 from counterfoil.gateway.service import Door, Service
 from counterfoil.gateway.stdio import StdioDoor
+from counterfoil.telemetry.environment import tracing_from_environment
 from counterfoil.wire.pipes import claim_stdio
 
 YOUNG_OBJECTS = 20_000
@@ -37,7 +38,7 @@ def serve(read_config: Callable[[], Config], ledger: str | None, address: str | 
     config = read_config()
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS)
-    with asyncio.Runner(loop_factory=_new_loop) as runner:
+    with tracing_from_environment(), asyncio.Runner(loop_factory=_new_loop) as runner:
         runner.run(Service(door, read_config).run(config, ledger))
 
 

@@ -10,6 +10,7 @@ import msgspec
 
 from counterfoil.engine.journal import Journal, Observer
 from counterfoil.engine.server import Server
+from counterfoil.engine.tracing import Tracer
 from counterfoil.ledger.interface import Ledger
 from counterfoil.operations.operation import Operation
 
@@ -39,8 +40,10 @@ class Core:
         settings: Settings,
         observer: Observer | None,
         clock: Callable[[], float],
+        tracer: Tracer | None = None,
     ) -> None:
         self.ledger = ledger
+        self.tracer = tracer
         self.settings = settings
         self.now = clock
         self.loop = asyncio.get_running_loop()

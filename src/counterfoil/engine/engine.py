@@ -16,6 +16,7 @@ from counterfoil.engine.payloads import to_store
 from counterfoil.engine.recovery import Recovery
 from counterfoil.engine.repeats import Repeat, standing_release, stored_reply
 from counterfoil.engine.server import Server
+from counterfoil.engine.tracing import Tracer
 from counterfoil.engine.waiter import Waiter
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.interface import History, Ledger, LedgerError, Query
@@ -64,6 +65,7 @@ class Engine:
         self._flights = Flights(core, self._lookups, self._judge_as_repeat)
         self._recovery = Recovery(self._flights)
         self._waiting: set[Waiter] = set()
+        self._new_waiter = Waiter if core.tracer is None else core.tracer.waiter
         self._origins_noted: set[str] = set()
 
     @classmethod
@@ -73,10 +75,11 @@ class Engine:
         *,
         settings: Settings = _DEFAULT_SETTINGS,
         observer: Observer | None = None,
+        tracer: Tracer | None = None,
         clock: Callable[[], float] = time.time,
     ) -> Self:
         """Take over the ledger, and recover the operations of owners that have died."""
-        engine = cls(Core(ledger, settings, observer, clock))
+        engine = cls(Core(ledger, settings, observer, clock, tracer))
         try:
             # A ledger that cannot be written can still be read, and refuses each write by itself.
             with suppress(LedgerError):
@@ -103,7 +106,7 @@ class Engine:
     def submit(self, server: Server, call: Call, deliver: Callable[[Answer], None]) -> Stoppable:
         """Start a call. `deliver` gets its answer, at most once, and never before this returns."""
         core = self._core
-        waiter = Waiter(core, server, call, deliver, self._waiting)
+        waiter = self._new_waiter(core, server, call, deliver, self._waiting)
         if core.closing:
             self._refuse(waiter, "counterfoil is shutting down. Call again once it is back")
         elif len(self._waiting) > (limit := core.settings.max_in_flight):
@@ -310,6 +313,16 @@ class Engine:
         if always:
             await self.ledger.set_note(standing_release(operation), storable(by))
         return operation
+
+    async def deny(self, operation_id: str, *, by: str) -> Operation:
+        """Turn down a call that waits for approval. If it is made again, it asks again."""
+
+        def decide(operation: Operation) -> Evidence:
+            if operation.awaiting != "approval":
+                raise OperationError(f"Operation {operation_id} does not wait for approval.")
+            return Evidence(Fact.UNSENT, self._core.now(), detail="a person declined it")
+
+        return await self._decide(operation_id, by, decide)
 
     async def hold_again(self, operation_id: str) -> Operation:
         """Undo a release that was given for always, for this operation's tool."""

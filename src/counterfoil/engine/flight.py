@@ -139,7 +139,11 @@ class Flight:
         self._send()
 
     def prepare(self) -> Evidence:
-        attempt = self._attempt = self._first.server.source.prepare(self._request, self)
+        if (tracer := self._core.tracer) is None:
+            attempt = self._first.server.source.prepare(self._request, self)
+        else:
+            attempt = tracer.prepare(self._first, self.record.operation, self._request, self)
+        self._attempt = attempt
         self._sent, self._number = False, self.record.operation.attempts + 1
         now, owner = self._core.now(), self._core.ledger.owner
         return Evidence(Fact.DISPATCHED, now, attempt.request_id, attempt.protocol_version, owner)

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from counterfoil import rawjson
@@ -17,7 +18,7 @@ from counterfoil.operations.decisions import may_assume_absent, may_look_up
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Lookup, Policy
-from counterfoil.sources.interface import Caller, Reply, SourceError, ToolRequest
+from counterfoil.sources.interface import Attempt, Caller, Listener, Reply, SourceError, ToolRequest
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,8 @@ LOOKUP_TIMEOUT_S = 10.0
 # The waits double from the first to the longest. Thirty lookups span most of a day.
 _FIRST_WAIT_S, _LONGEST_WAIT_S, _MAX_AUTOMATIC_LOOKUPS = 0.5, 3600.0, 30
 _MAX_IN_BACKGROUND = 8
+
+_Prepare = Callable[[ToolRequest, Listener], Attempt]
 
 
 class Lookups:
@@ -159,7 +162,10 @@ class Lookups:
         request = ToolRequest(
             policy.lookup.tool, rawjson.dumps(arguments), NO_EXTRA, caller, operation.id
         )
-        reply = await _call(server, request)
+        prepare: _Prepare = source.prepare
+        if self._core.tracer is not None:
+            prepare = partial(self._core.tracer.prepare_lookup, server, operation)
+        reply = await _call(server, prepare, request)
         kind = _judge(policy.lookup, reply)
         return kind, reply if kind is Fact.FOUND else None
 
@@ -239,9 +245,9 @@ class _Exchange:
 
 
 @contextmanager
-def _sent(server: Server, request: ToolRequest) -> Iterator[_Exchange]:
+def _sent(prepare: _Prepare, request: ToolRequest) -> Iterator[_Exchange]:
     exchange = _Exchange()
-    attempt = server.source.prepare(request, exchange)
+    attempt = prepare(request, exchange)
     attempt.send()
     try:
         yield exchange
@@ -252,13 +258,15 @@ def _sent(server: Server, request: ToolRequest) -> Iterator[_Exchange]:
         attempt.abandon()
 
 
-async def _call(server: Server, request: ToolRequest, *, may_retry: bool = True) -> Reply:
+async def _call(
+    server: Server, prepare: _Prepare, request: ToolRequest, *, may_retry: bool = True
+) -> Reply:
     if not server.source.is_ready(request.caller):
         await server.source.connect(request.caller)
-    with _sent(server, request) as exchange:
+    with _sent(prepare, request) as exchange:
         result = await exchange.ended_with
     if isinstance(result, Reply):
         return result
     if exchange.retry and may_retry:
-        return await _call(server, request, may_retry=False)
+        return await _call(server, prepare, request, may_retry=False)
     raise result

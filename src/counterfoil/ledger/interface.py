@@ -86,6 +86,12 @@ class Query(msgspec.Struct, frozen=True, kw_only=True):
     before_id: str | None = None
     """Continues a listing after the last id of the page before."""
     after_id: str | None = None
+    text: str | None = None
+    """Found in its names, ids or stored payloads, whatever the case of its ASCII letters.
+
+    No index has this, so bound the ids as well.
+    """
+    skip: int = 0
     limit: int = 100
 
 

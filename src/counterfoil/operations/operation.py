@@ -36,6 +36,10 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
     follows: str | None = None
     """The earlier operation that this one repeats."""
     caller_trace_id: str | None = None
+    traceparent: str | None = None
+    """The span of the call that made it, if that was traced."""
+    caller_span_id: str | None = None
+    """That span's parent."""
     has_lookup: bool = False
     has_repeat_window: bool = False
 

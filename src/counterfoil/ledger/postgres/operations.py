@@ -103,7 +103,7 @@ class PostgresLedger:
     async def select(self, query: Query) -> list[Operation]:
         where, values = where_clause(query, "%s")
         sql = f"SELECT state FROM counterfoil.operations WHERE {where} ORDER BY id DESC LIMIT %s"
-        rows = await self._database.read(sql, *values, query.limit)
+        rows = await self._database.read(f"{sql} OFFSET %s", *values, query.limit, query.skip)
         return [read_operation(state) for (state,) in rows]
 
     async def pending(self) -> list[tuple[str, str, int]]:

@@ -91,8 +91,8 @@ class SqliteLedger:
 
     async def select(self, query: Query) -> list[Operation]:
         where, values = where_clause(query, "?")
-        sql = f"SELECT state FROM operations WHERE {where} ORDER BY id DESC LIMIT ?"
-        rows = await self._reader.rows(sql, *values, query.limit)
+        sql = f"SELECT state FROM operations WHERE {where} ORDER BY id DESC LIMIT ? OFFSET ?"
+        rows = await self._reader.rows(sql, *values, query.limit, query.skip)
         return [read_operation(state) for (state,) in rows]
 
     async def pending(self) -> list[tuple[str, str, int]]:

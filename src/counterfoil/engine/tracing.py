@@ -1,0 +1,34 @@
+"""Where a tracer takes part in a call. An observer cannot: it hears only after the commit."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
+
+from counterfoil.engine.calls import Answer, Call
+from counterfoil.engine.server import Server
+from counterfoil.operations.operation import Operation
+from counterfoil.sources.interface import Attempt, Listener, ToolRequest
+
+if TYPE_CHECKING:
+    from counterfoil.engine.core import Core
+    from counterfoil.engine.waiter import Waiter
+
+
+class Tracer(Protocol):
+    """Each method stands in for a step of the engine's, and must behave as that step does."""
+
+    def waiter(
+        self,
+        core: "Core",
+        server: Server,
+        call: Call,
+        deliver: Callable[[Answer], None],
+        waiting: "set[Waiter]",
+    ) -> "Waiter": ...
+
+    def prepare(
+        self, waiter: "Waiter", operation: Operation, request: ToolRequest, listener: Listener
+    ) -> Attempt: ...
+
+    def prepare_lookup(
+        self, server: Server, operation: Operation, request: ToolRequest, listener: Listener
+    ) -> Attempt: ...
