@@ -201,6 +201,14 @@ async def test_without_interest_a_managed_server_fails_and_says_why(client, mode
     assert broker.reasons() == []
 
 
+async def test_a_silent_host_is_asked_once_a_message(client, model, door, title):
+    quick = {"headersTimeoutMs": 500}
+    broker, session = await managed_session(client, model, door, "create", counterfoil=quick)
+    broker.answer = lambda: None
+    assert "no answer came" in await file_tickets(session, model, title)
+    assert broker.outcomes() == ["timeout"]
+
+
 async def test_a_cold_resume_knows_no_server(client, model, door):
     _, session = await managed_session(client, model, door, "create")
     await session.disconnect()

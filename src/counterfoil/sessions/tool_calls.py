@@ -162,7 +162,8 @@ class ToolCalls:
         if tool.server == HOST:
             call.extra = host_extra(call_id, self._traceparent)
         else:
-            call.extra = {"_meta": Raw(rawjson.dumps({"progressToken": call_id}))}
+            parent = {"traceparent": self._traceparent} if traced else {}
+            call.extra = {"_meta": Raw(rawjson.dumps({"progressToken": call_id, **parent}))}
             call.channel = SessionChannel(partial(self._progressed, call_id))
         answered = partial(self._answered, call_id, tool)
         self._waiters[call_id] = session.tools.box.submit(call, answered)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -24,6 +25,9 @@ from counterfoil.sessions.shared import Plan, Shared
 from counterfoil.sources.host import HOST, HostSource
 from counterfoil.sources.interface import Caller, Source
 from counterfoil.sources.mcp.source import McpSource
+
+# A server that has failed must not hold up every message. Its tools are offered once it is back.
+_RETRY_PATIENCE_S = 5.0
 
 
 class SessionTool(msgspec.Struct, frozen=True):
@@ -133,11 +137,15 @@ class Toolset:
 
     async def listed(self, *, retry: bool) -> list[SessionTool]:
         """Servers are asked again only after a change, or with `retry` if one has not answered."""
-        await self.servers.ready()
         known = self._snapshots()
-        if known != self._listed_from or (retry and None in known.values()):
-            self._listed = [_described(offer) for offer in await self.box.list_tools(self.caller)]
-            self._listed_from = self._snapshots()
+        if known.keys() != self._listed_from.keys():
+            # Side by side they share one opening, so a silent server is waited for only once.
+            await asyncio.gather(self.servers.ready(), self._list())
+        elif retry and None in known.values():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._list(), _RETRY_PATIENCE_S)
+        if self._snapshots() != self._listed_from:
+            await self._list()
         return self._listed
 
     async def offered(self, *, retry: bool) -> dict[str, SessionTool]:
@@ -170,6 +178,10 @@ class Toolset:
         self._host_server = None
         self.box.set_servers([])
         return closing
+
+    async def _list(self) -> None:
+        self._listed = [_described(offer) for offer in await self.box.list_tools(self.caller)]
+        self._listed_from = self._snapshots()
 
     def _snapshots(self) -> dict[Server, object]:
         return {server: server.source.snapshot(self.caller) for server in self.box.servers}
