@@ -195,3 +195,13 @@ async def test_stdio_loads_no_heavy_library(bench):
     assert not [
         name for name in ("pydantic", "aiohttp", "httptools", "cryptography") if name in loaded
     ]
+
+
+async def test_a_modern_caller_reaches_a_server_on_the_oldest_transport(bench):
+    desk = bench.server(http=True, framing="legacy_sse")
+    gateway = await bench.serve(version=MODERN)
+
+    reply = await gateway.call("write")
+
+    assert len(desk.effects) == 1
+    assert (text_of(reply), reply["result"]["resultType"]) == ("done", "complete")
