@@ -1,0 +1,1 @@
+"""Door: a local web page for the operations that need a person."""
