@@ -56,17 +56,23 @@ async def test_each_trigger_cancels_sync_and_async_handlers(new_runtime, model, 
     assert len(model.requests) == 1
 
 
-async def test_a_timeout_cancels_one_request_and_leaves_its_sibling(runtime, model, shop):
-    impatient = tool(shop.order_blocking, timeout=0.2)
-    model.add(TWO_ORDERS, "Half done.")
-    session = await runtime.create_session(options(model, shop.order, impatient))
-    waiting = asyncio.create_task(session.send_and_wait("Order both."))
+async def test_a_completed_request_is_cancelled_and_its_sibling_is_not(runtime, model, shop):
+    session, waiting = await with_two_orders_running(runtime, model, shop)
+    model.add("Both done.")
+    (belt,) = [
+        event.data["requestId"]
+        for event in await session.history()
+        if event.type == "external_tool.requested" and event.data["toolName"] == "order_blocking"
+    ]
+    await session.rpc.call("session.tools.handlePendingToolCall", requestId=belt, result="By hand.")
     await until(lambda: shop.cancelled)
     assert shop.contexts["belt"].cancellation.reason == "completed"
-    assert not (await shop.placed("drum")).cancellation.cancelled
+    assert not shop.contexts["drum"].cancellation.cancelled
+
     shop.go_on.set()
-    assert await waiting == "Half done."
-    assert (shop.cancelled, model.requests[1].tool_results[0]) == (["belt"], "Ordered drum.")
+    assert await waiting == "Both done."
+    assert sorted(model.requests[1].tool_results) == ["By hand.", "Ordered drum."]
+    assert shop.cancelled == ["belt"]
     assert shop.contexts["drum"].cancellation.reason == "finished"
 
 

@@ -45,7 +45,7 @@ async def test_headers_are_asked_for_at_first_use_after_a_401_and_on_resume(
         (server,) = await session.rpc.mcp_servers()
         assert (server.source, server.status) == ("managed", "connected")
         assert server.display_name == "The desk"
-        await desk.control("set", keys={}, gather=2)
+        await desk.control("set", keys={})
         await session.send_and_wait("File two.")
     await (await runtime.resume_session(session.id, given)).send_and_wait("File another.")
 
@@ -57,11 +57,10 @@ async def test_headers_are_asked_for_at_first_use_after_a_401_and_on_resume(
 
 
 async def test_a_handler_that_fails_leaves_the_call_not_executed(runtime, model, desk, caplog):
-    await desk.control("set", keys={"canary": "ann"})
-    steps = Counter()
+    steps, loop = Counter(), asyncio.get_running_loop()
 
     async def good():
-        return Headers({"Authorization": "Bearer canary"}, ttl=0)
+        return {"Authorization": "Bearer canary"}
 
     async def throws():
         raise PermissionError("canary")
@@ -91,9 +90,12 @@ async def test_a_handler_that_fails_leaves_the_call_not_executed(runtime, model,
     behaviour = good
 
     def then(next_behaviour):
+        """A step that revokes the token, so that its call needs the handler."""
+
         def step(request):
             nonlocal behaviour
             behaviour = next_behaviour
+            asyncio.run_coroutine_threadsafe(desk.control("set", keys={}), loop).result()
             return ticket(next_behaviour.__name__)
 
         return step
@@ -101,6 +103,7 @@ async def test_a_handler_that_fails_leaves_the_call_not_executed(runtime, model,
     servers = managing(desk, lambda request: behaviour(), headers_timeout=2)
     session = await runtime.create_session(options(model, servers=servers))
     for failure, expected in words.items():
+        await desk.control("set", keys={"canary": "ann"})
         model.add(then(failure), "It did not run.")
         await session.send_and_wait("File it.")
         assert expected in model.requests[-1].tool_results[-1]
@@ -109,7 +112,7 @@ async def test_a_handler_that_fails_leaves_the_call_not_executed(runtime, model,
 
     operations = await runtime.operations.list(session_id=session.id)
     assert [each.outcome for each in operations] == ["not_executed"] * len(words)
-    assert await desk.read("calls") == []
+    assert await desk.titles() == []
     assert "canary" not in f"{model.requests[-1].body}{await session.history()}{caplog.text}"
 
 

@@ -16,7 +16,9 @@ from counterfoil import (
     UsageError,
 )
 from counterfoil.sdk.sessions import events
-from tests.support.sessions import options
+from counterfoil.testing import ToolUse
+from counterfoil.wire.messages import MAX_MESSAGE_BYTES
+from tests.support.sessions import TOKEN, options
 
 
 async def listen(event): ...
@@ -28,6 +30,7 @@ async def listen(event): ...
         ({"model": "gpt"}, "takes a Model"),
         ({"model": Model("m", api_key="key")}, "needs base_url"),
         ({"tools": [listen, listen]}, "Two tools"),
+        ({"tools": listen}, "takes a list"),
         ({"on_event": listen}, "session.events"),
         ({"host_timeout": -1}, "host_timeout"),
         ({"servers": Servers(managed={"a": ManagedServer("http://127.0.0.1")})}, "refresh_headers"),
@@ -66,6 +69,19 @@ async def test_a_runtime_that_cannot_be_reached(tmp_path, shared_port):
                 await runtime.start()
     with pytest.raises(UsageError, match="host:port"):
         Runtime.tcp("http://localhost")
+
+
+async def test_a_result_too_large_for_the_wire_still_ends_its_call(shared_port, model):
+    def export() -> str:
+        return "x" * MAX_MESSAGE_BYTES
+
+    model.add(ToolUse("export"), "It was too large.")
+    async with Runtime.tcp(shared_port, token=TOKEN) as runtime:
+        session = await runtime.create_session(options(model, export))
+        await session.send_and_wait("Export.")
+        (operation,) = await runtime.operations.list(session_id=session.id)
+    assert operation.outcome == "executed"
+    assert "limit of 64 MiB" in model.requests[1].tool_results[0]
 
 
 async def test_a_reader_that_falls_too_far_behind_is_told(tmp_path, model, monkeypatch):

@@ -148,6 +148,8 @@ class Runtime:
             raise SessionError(deleted.error or "The session could not be deleted.")
 
     async def _open(self, method: str, session_id: str, options: SessionOptions) -> Session:
+        if callable(options.tools):
+            raise UsageError("tools takes a list, such as [create_ticket].")
         tools = tools_by_name(map(as_tool, options.tools))
         settings = settings_of(session_id, options, tools)
         if (earlier := self._attachments.get(session_id)) is not None:
