@@ -6,6 +6,7 @@ The page goes on from there. A short read also never holds up a gateway's checkp
 
 import re
 from typing import Literal, NamedTuple
+from uuid import UUID
 
 import msgspec
 from msgspec.structs import replace
@@ -20,7 +21,8 @@ STRETCH = 25_000
 # Reasons are not stored, so these operations are read to learn them.
 MAX_ATTENTION = 5000
 
-_ID_START = re.compile(r"[0-9a-f]{8}-[0-9a-f-]*")
+_ID_START = re.compile(r"[0-9a-f]{8}(-[0-9a-f-]*)?")
+_TRACE_ID = re.compile(r"[0-9a-f]{32}")
 
 
 class Filters(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -70,6 +72,8 @@ async def find(ledger: Ledger, filters: Filters) -> Page:
 
 async def _named_by_id(ledger: Ledger, query: Query) -> list[Operation]:
     prefix = (query.text or "").lower()
+    if _TRACE_ID.fullmatch(prefix):  # An operation that came with none has its id as its trace's.
+        prefix = str(UUID(prefix))
     if not _ID_START.fullmatch(prefix):
         return []
     return await ledger.select(replace(query, text=None, id_prefix=prefix))

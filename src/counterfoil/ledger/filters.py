@@ -1,16 +1,19 @@
 """Turns a `Query` into SQL that SQLite and PostgreSQL both answer from their indexes."""
 
 import json
+from collections.abc import Iterator
 
 from counterfoil.ledger.interface import Query
 from counterfoil.operations.evidence import Outcome
 
-# By placeholder: whether the JSON in a column has a pattern. Neither can fail on invalid UTF-8.
-_HAS_PATTERN = {
+# By placeholder: whether a column of JSON has a pattern. Neither can fail on invalid UTF-8.
+_JSON_LIKE = {
     "?": "CAST({} AS TEXT) LIKE ? ESCAPE '!'",
     "%s": "encode({}, 'escape') COLLATE \"C\""
     " ILIKE encode(convert_to(%s, 'UTF8'), 'escape') ESCAPE '!'",
 }
+_NAMES_LIKE = "lower(server || '.' || tool || ' ' || principal) LIKE lower({}) ESCAPE '!'"
+_LITERALLY = str.maketrans({special: f"!{special}" for special in "!%_"})
 
 
 def where_clause(query: Query, placeholder: str) -> tuple[str, list[str]]:
@@ -38,15 +41,17 @@ def where_clause(query: Query, placeholder: str) -> tuple[str, list[str]]:
         conditions.append("interrupted")
     values = list(given.values())
     if query.text is not None:
-        places = [(c, p) for c in ("payloads", "state") for p in _patterns(query.text)]
-        tests = (_HAS_PATTERN[placeholder].format(column) for column, _ in places)
+        tests, patterns = zip(*_text_tests(query.text, placeholder), strict=True)
         conditions.append(f"({' OR '.join(tests)})")
-        values += [pattern for _, pattern in places]
+        values += patterns
     return " AND ".join(conditions) or "TRUE", values
 
 
-def _patterns(text: str) -> set[str]:
-    """The text as JSON spells it. Some writers escape what is not ASCII, and some do not."""
-    escapes = str.maketrans({special: f"!{special}" for special in "!%_"})
-    spellings = (json.dumps(text, ensure_ascii=escaped)[1:-1] for escaped in (True, False))
-    return {f"%{spelling.translate(escapes)}%" for spelling in spellings}
+def _text_tests(text: str, placeholder: str) -> Iterator[tuple[str, str]]:
+    literal, json_like = text.translate(_LITERALLY), _JSON_LIKE[placeholder]
+    yield _NAMES_LIKE.format(placeholder), f"%{literal}%"
+    # Some writers of JSON escape what is not ASCII, and some do not.
+    for spelling in {json.dumps(literal, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}:
+        yield json_like.format("payloads"), f"%{spelling}%"
+    # Only a whole value of the state, such as a key or a trace id: its field names would match too.
+    yield json_like.format("state"), f"%:{json.dumps(literal, ensure_ascii=False)}%"

@@ -87,7 +87,7 @@ class Query(msgspec.Struct, frozen=True, kw_only=True):
     """Continues a listing after the last id of the page before."""
     after_id: str | None = None
     text: str | None = None
-    """Found in its names, ids or stored payloads, whatever the case of its ASCII letters.
+    """Part of its names or stored payloads, or a whole key or trace id. ASCII case is ignored.
 
     No index has this, so bound the ids as well.
     """

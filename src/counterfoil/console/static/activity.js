@@ -55,7 +55,7 @@ function byTool({ tools, tools_left_out: leftOut }) {
       el("thead", el("tr", headings.map(([name, kind]) => el(`th${kind}`, { scope: "col" }, name)),
         el("th.range", { scope: "col", "aria-label": "Time to reply" }, scale))),
       el("tbody", tools.map(toolRow))),
-    el("p.note.dim", "Times run from the call to the tool's reply. Each line goes from the median to the 95th percentile.",
+    el("p.note.dim", "Times run from the call to the tool's reply: the median, and the time within which 95% replied.",
       leftOut > 0 && ` ${count(leftOut)} less busy tools are left out.`));
 }
 

@@ -48,7 +48,7 @@ export function ask(operation, action, onDone) {
   const { title, words, label } = ACTIONS[action];
   form.reset();
   fill($("#decision-title"), title);
-  fill($("#decision-about"), `${operation.tool} ${operation.gist}`);
+  fill($("#decision-about"), `${operation.tool} ${operation.arguments ?? ""}`);
   fill($("#decision-words"), words);
   fill($("#decision-confirm"), label);
   fill($("#decision-error"));
@@ -68,7 +68,7 @@ export function ask(operation, action, onDone) {
     }
   };
   dialog.showModal();
-  if (action !== "resolve") $("#decision-confirm").focus();
+  $(action === "resolve" ? "#finding input" : "#decision-confirm").focus();
 }
 
 $("#decision-cancel").addEventListener("click", () => dialog.close());

@@ -25,6 +25,7 @@ let failure = null;
 
 export async function refreshDetail() {
   const id = route().op;
+  $(".back")?.setAttribute("href", linkTo({ op: null })); // the filters may have changed
   if (!id) return placeholder("Choose an operation to see its evidence.");
   const known = shown?.id === id && shown.evidence.length;
   try {

@@ -34,7 +34,7 @@ function step(entry, start) {
   const after = (at) => `+${duration(Math.max(new Date(at) - start, 0) / 1000)}`;
   const notes = [
     entry.outcome && OUTCOMES[entry.outcome].toLowerCase(),
-    ![entry.outcome, entry.kind].includes(entry.detail) && entry.detail,
+    ![entry.outcome, entry.kind, "stop"].includes(entry.detail) && entry.detail,
     entry.by && `by ${entry.by}`,
     ["requested", "joined", "dispatched"].includes(entry.kind) && entry.request_id != null && `request ${entry.request_id}`,
     entry.kind === "dispatched" && entry.protocol_version && `MCP ${entry.protocol_version}`,

@@ -1,0 +1,58 @@
+"""A `counterfoil console` process, and real calls to the ticket desk that leave work for it."""
+
+import asyncio
+import contextlib
+
+import httpx
+
+from tests.support.gateway import COUNTERFOIL, operation_of, running_gateway, write_config
+
+APPROVED = {"tools": {"create_plain_ticket": {"approve": True}}}
+
+
+@contextlib.asynccontextmanager
+async def running_console(ledger):
+    """Yields a client with the token. Its `address` is what the command printed."""
+    command = [*COUNTERFOIL, "console", "--ledger", str(ledger), "--by", "on-call"]
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    try:
+        address = (await process.stdout.readline()).decode().strip()
+        base, _, token = address.partition("?token=")
+        headers = {"Authorization": f"Bearer {token}"}
+        async with httpx.AsyncClient(
+            base_url=base, headers=headers, timeout=60, trust_env=False
+        ) as client:
+            client.address = address
+            yield client
+    finally:
+        process.terminate()
+        await process.wait()
+    assert process.returncode == 0
+
+
+@contextlib.asynccontextmanager
+async def desk_gateway(desk, directory, ledger):
+    """`desk` takes calls. `urgent` is the same desk, where a plain ticket needs approval."""
+    entries = {"desk": desk.entry, "urgent": desk.entry}
+    policy = {"desk": desk.policy, "urgent": APPROVED}
+    config = write_config(directory / "mcp.json", entries, servers=policy)
+    async with running_gateway(config, ledger) as gateway:
+        yield gateway
+
+
+async def held_after_commit(desk, gateway, tool, title, **options):
+    """Make a call that has taken effect and is not answered. Returns its request id."""
+    barrier = desk.hold("after_commit", title)
+    request = gateway.send_call(tool, {"title": title}, **options)
+    await barrier.wait_async()
+    return request
+
+
+async def stopped_and_repeated(desk, gateway, tool, title):
+    """Leave an unconfirmed operation that holds a repeat, and return its id."""
+    gateway.cancel(await held_after_commit(desk, gateway, tool, title))
+    while not desk.arrivals(title)[0].ended:
+        await asyncio.sleep(0.01)
+    operation = operation_of(await gateway.call(tool, {"title": title}))
+    assert operation["outcome"] == "unconfirmed"
+    return operation["id"]
