@@ -74,6 +74,7 @@ async def test_a_person_settles_each_kind_of_operation_by_keyboard(page, desk, t
 
         for key, tickets in (("d", 0), ("a", 1)):
             await gateway.call("urgent__create_plain_ticket", {"title": key})
+            await expect(rows.locator(".gist")).to_have_text([f'"title": "{key}"'])
             await open_the_only_row("To approve")
             await confirm(key)
             await expect(rows).to_have_count(0)
