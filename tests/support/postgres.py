@@ -12,7 +12,8 @@ import psycopg
 
 
 class PostgresServer:
-    def __init__(self, programs):
+    def __init__(self, programs, *settings):
+        self._settings = "".join(f" -c {setting}" for setting in settings)
         self._programs = programs
         self._reused = None
         # PostgreSQL refuses to run as root.
@@ -35,6 +36,7 @@ class PostgresServer:
 
     def start(self):
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        options += self._settings
         self._run("pg_ctl", "start", "--wait", "-l", str(self._home / "log"), "-o", options)
 
     def stop(self):
