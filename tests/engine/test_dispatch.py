@@ -67,7 +67,8 @@ async def test_a_ledger_that_cannot_commit_refuses_the_call(rig):
     node.ledger.failing = True
     answer = await node.call()
     assert rig.desk.received == []
-    assert answer.text == "Not executed: nothing was sent. The disk is full."
+    assert answer.text.startswith("Not executed: nothing was sent. The disk is full.")
+    assert "earlier call, that one may still have taken effect" in answer.text
     node.ledger.failing = False
     assert (await rig.finished(node.call())).verdict == "reply"
     assert len(await node.operations()) == 1
@@ -238,3 +239,22 @@ async def test_calls_beyond_the_limit_are_refused_at_once(rig):
     calls = [node.call(str(n)) for n in range(3)]
     assert "limit of 2 calls" in (await calls[2]).text
     assert len(await node.engine.select(Query())) == 2
+
+
+async def test_what_a_lookup_echoes_of_a_redacted_call_is_not_stored(rig):
+    node = await rig.node(redact=["title"], **LOOKED_UP)
+    answer = await rig.lost_after_commit(node.call())
+    history = await node.engine.history(answer.operation.id)
+    assert (history.operation.outcome, list(history.payloads)) == ("executed", [1])
+
+
+async def test_a_bug_in_a_source_ends_the_call(rig):
+    async def connect(caller):
+        raise KeyError("canary")
+
+    node = await rig.node(effect="idempotent")
+    rig.desk.connect = connect
+    assert (await rig.lost_after_commit(node.call())).verdict == "unconfirmed"
+    rig.desk.down = True
+    answer = await node.call()
+    assert (answer.verdict, "canary" in answer.text) == ("not_executed", False)

@@ -287,3 +287,19 @@ async def test_a_person_resolves_an_open_question_but_not_a_reply(rig):
     done = await rig.finished(node.call("other"))
     with pytest.raises(OperationError, match="already settled as executed"):
         await node.engine.resolve(done.operation.id, "not_executed", by="operator", why="no")
+
+
+async def test_a_standing_release_does_not_repeat_what_is_known_to_have_happened(rig):
+    node = await rig.node(**LOOKED_UP)
+    found = await rig.lost_after_commit(node.call("first"))
+    await node.engine.release(found.operation.id, by="operator", always=True)
+    await rig.lost_after_commit(node.call("second"))
+    assert (await node.call("second")).verdict == "settled"
+    assert len(rig.desk.received) == 2
+
+
+async def test_the_callers_key_outranks_a_key_argument_that_is_made_anew(rig):
+    node = await rig.node(key_argument="key")
+    await rig.finished(node.call(arguments=b'{"key":"p"}', key="order-17"))
+    assert (await node.call(arguments=b'{"key":"q"}', key="order-17")).verdict == "replayed"
+    assert rig.desk.tickets == [{"key": "p"}]

@@ -5,7 +5,7 @@ import gc
 
 import pytest
 
-from counterfoil.engine import flight
+from counterfoil.engine import flight, stopping
 from counterfoil.engine.engine import OperationError
 from tests.support.engine_rig import FENCED, LOOKED_UP, result, until
 
@@ -83,13 +83,14 @@ async def test_settle_after_is_recorded_as_an_assumption_and_can_be_contradicted
     assert (await node.call()).verdict == "held"
 
 
-@pytest.mark.parametrize("fault", ["down", "misspelt"])
+@pytest.mark.parametrize("fault", ["down", "misspelt", "mistyped"])
 async def test_a_lookup_that_says_nothing_settles_nothing(rig, fault):
     lookup = dict(FENCED["lookup"])
     if fault == "down":
         rig.desk.lookup_down = True
     else:
-        lookup["found"] = "structuredContent.fuond"
+        wrong = {"misspelt": "structuredContent.fuond", "mistyped": "content[0].text > `0`"}
+        lookup["found"] = wrong[fault]
     node = await rig.node(key_argument="key", lookup=lookup, settle_after=0)
     assert (await rig.lost_after_commit(node.call())).verdict == "unconfirmed"
     assert "lookup_failed" in await node.facts()
@@ -107,7 +108,7 @@ async def test_detached_work_is_neither_cancelled_nor_fenced(rig):
 
 
 async def test_a_dropped_stream_waits_for_its_call_to_come_again(rig, monkeypatch):
-    monkeypatch.setattr(flight, "REISSUE_GRACE_S", 3600)
+    monkeypatch.setattr(stopping, "REISSUE_GRACE_S", 3600)
     node = await rig.node()
     arrival = await stopped(rig, node, "dropped")
     await node.recorded("stopped")
@@ -115,7 +116,7 @@ async def test_a_dropped_stream_waits_for_its_call_to_come_again(rig, monkeypatc
     arrival.finish()
     assert ((await again).verdict, arrival.cancelled.is_set()) == ("replayed", False)
 
-    monkeypatch.setattr(flight, "REISSUE_GRACE_S", 0)
+    monkeypatch.setattr(stopping, "REISSUE_GRACE_S", 0)
     await (await stopped(rig, node, "dropped")).cancelled.wait()
 
 
@@ -186,7 +187,7 @@ async def test_closing_records_what_is_unfinished(rig):
 
 
 async def test_cancelled_calls_that_are_never_answered_are_not_kept_for_ever(rig, monkeypatch):
-    monkeypatch.setattr(flight, "MAX_LISTENING", 10)
+    monkeypatch.setattr(stopping, "MAX_LISTENING", 10)
     node = await rig.node()
     tasks = len(asyncio.all_tasks())
     calls = [node.call(str(n)) for n in range(100)]

@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from counterfoil.engine import flight, journal, lookups, recovery, waiter
+from counterfoil.engine import flight, journal, lookups, reconciling, recovery, waiter
 from counterfoil.ledger import rows
 from counterfoil.ledger.sqlite import batches
 from counterfoil.operations import decisions, transitions
@@ -21,7 +21,7 @@ GATES = {
         flight.Flight.begin, 'first.effect == "read"', "True", "intent before sending",
     ),
     "reply before answering": (
-        flight.Flight._commit, 'self._first.effect == "read"', 'then == self._hand_over',
+        flight.Flight._commit, 'self.first.effect == "read"', 'then == self.hand_over',
         "no acknowledged record lost",
     ),
     "lease before sending": (
@@ -32,7 +32,7 @@ GATES = {
         "return True or", "no unauthorised resend",
     ),
     "hints are read again": (
-        flight.Flight._effect_after_reconnecting, "not first.treatment.on_servers_word", "True",
+        reconciling._effect_after_reconnecting, "not first.treatment.on_servers_word", "True",
         "no unauthorised resend",
     ),
     "nothing is sent after Stop": (
@@ -92,6 +92,10 @@ GATES = {
 def test_no_schedule_breaks_an_invariant(first):
     failures = failures_among(range(first, first + 1000))
     assert not failures, "replay one with: python -m tests.simulation --replay SEED"
+
+
+def test_a_hint_withdrawn_while_the_resend_was_being_committed():
+    assert not failures_among([34638])
 
 
 def test_a_seed_replays_the_same_schedule():

@@ -30,6 +30,13 @@ def refused(why: object, cause: BaseException | None = None) -> Answer:
     return Answer(Verdict.REFUSED, None, text=text, cause=cause)
 
 
+def unjudged(cause: Exception) -> Answer:
+    """The ledger failed, so nothing is known of whether the call repeats another."""
+    answer = refused(cause, cause)
+    answer.text += " If this repeats an earlier call, that one may still have taken effect."
+    return answer
+
+
 def invalid(message: str) -> Answer:
     """A request that MCP answers with "invalid params" rather than with a tool result."""
     error = Reply("rpc_error", rawjson.dumps({"code": -32602, "message": message}))
@@ -91,7 +98,9 @@ def describe(
         parts.append(f"Cause: {_sentence(cause)}")
         if isinstance(cause, SourceError) and cause.hint:
             parts.append(_sentence(cause.hint))
-    if reply is not None and reply.kind in ("lookup", "tool_error", "rpc_error"):
+    # Once a lookup has settled it, an error such as "cancelled" would read as the evidence.
+    outdated = operation.settled and operation.exposed and not operation.answered
+    if reply is not None and (reply.kind == "lookup" or (reply.is_error and not outdated)):
         who = "The lookup returned" if reply.kind == "lookup" else "The server answered"
         parts.append(f"{who}: {_sentence(reply_text(reply)[:_MAX_QUOTED_CHARACTERS])}")
     if repeat and verdict is not Verdict.NOT_EXECUTED:

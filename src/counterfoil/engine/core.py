@@ -13,6 +13,7 @@ from counterfoil.engine.server import Server
 from counterfoil.engine.tracing import Tracer
 from counterfoil.ledger.interface import Ledger
 from counterfoil.operations.operation import Operation
+from counterfoil.sources.interface import SourceError
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +21,14 @@ Result = TypeVar("Result")
 _DAY_S = 86400.0
 # An answer matters for as long as its twin reads the ledger, which is milliseconds.
 _ANSWERS_REMEMBERED = 2048
+
+
+def as_source_error(error: Exception) -> SourceError:
+    """A bug in a source must end the call like any failure, not leave its caller waiting."""
+    if isinstance(error, SourceError):
+        return error
+    log.error("A source failed unexpectedly", exc_info=error)
+    return SourceError(f"an unexpected {type(error).__name__}; the log has the details")
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):

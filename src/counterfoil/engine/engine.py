@@ -8,11 +8,11 @@ from typing import Protocol, Self
 
 from counterfoil.engine import answers
 from counterfoil.engine.calls import Answer, Call, StopReason, Verdict
-from counterfoil.engine.core import Core, Settings
+from counterfoil.engine.core import Core, Settings, as_source_error
 from counterfoil.engine.flight import Flight, Flights
 from counterfoil.engine.journal import Observer, Record
 from counterfoil.engine.lookups import Lookups
-from counterfoil.engine.payloads import to_store
+from counterfoil.engine.payloads import reply_to_store
 from counterfoil.engine.recovery import Recovery
 from counterfoil.engine.repeats import Repeat, standing_release, stored_reply
 from counterfoil.engine.server import Server
@@ -23,7 +23,7 @@ from counterfoil.ledger.interface import History, Ledger, LedgerError, Query
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
 from counterfoil.operations.ids import operation_id_at
 from counterfoil.operations.operation import Operation
-from counterfoil.sources.interface import Caller, Reply, SourceError
+from counterfoil.sources.interface import Caller, Reply
 
 __all__ = ["Engine", "OperationError", "Settings", "Stoppable", "wait_for_answer"]
 
@@ -129,8 +129,8 @@ class Engine:
         """The tool's own description bears on its policy, so the first call waits for it."""
         try:
             await waiter.server.source.connect(waiter.call.caller)
-        except SourceError as error:
-            waiter.unreachable = error
+        except Exception as error:
+            waiter.unreachable = as_source_error(error)
         self._admit(waiter)
 
     def _stop_unadmitted(
@@ -201,7 +201,11 @@ class Engine:
 
     async def recall(self, operation_id: str) -> Answer | None:
         """What is known of an operation now. None if it was never recorded, and so never sent."""
+        flight = self._flights.by_id.get(operation_id)
+        if flight is not None and flight.stopping.deciding is not None:
+            await asyncio.wait([flight.stopping.deciding])
         await self._flush()
+        await self._flush()  # A commit may lead to more evidence, such as an attempt withdrawn.
         await self._recovery.recover(operation_id)
         operation = await self.ledger.get(operation_id)
         if operation is None:
@@ -239,7 +243,7 @@ class Engine:
         server = self._core.server_of(operation)
         if reply is not None and server is not None and operation.effect != "read":
             policy = server.policy_for(operation.tool, Caller(principal=operation.principal))
-            payload = None if policy.redact else to_store(reply.body, (), None)
+            payload = reply_to_store(reply, policy, None)
         record.add(reply.as_evidence(now) if reply else Evidence(Fact.WORKER_ENDED, now), payload)
         await self._core.journal.saved(record)
         return True
@@ -392,8 +396,12 @@ class Engine:
         try:
             await self._flush()
             await self._core.cancel_tasks()
-            for flight in [*self._flights.by_id.values(), *self._flights.listening]:
-                flight.shut_down()
+            flights = self._flights
+            for stopping in [
+                *(each.stopping for each in flights.by_id.values()),
+                *flights.listening,
+            ]:
+                stopping.shut_down()
             for waiter in list(self._waiting):
                 self._refuse(waiter, "counterfoil shut down before it could answer this call")
             await self._core.journal.close()

@@ -9,9 +9,9 @@ from typing import Any
 
 from counterfoil import rawjson
 from counterfoil.engine.calls import NO_EXTRA
-from counterfoil.engine.core import Core
+from counterfoil.engine.core import Core, as_source_error
 from counterfoil.engine.journal import Record, TakenError
-from counterfoil.engine.payloads import to_store
+from counterfoil.engine.payloads import reply_to_store
 from counterfoil.engine.server import Server
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations.decisions import may_assume_absent, may_look_up
@@ -113,10 +113,10 @@ class Lookups:
         try:
             async with asyncio.timeout(LOOKUP_TIMEOUT_S):
                 kind, reply = await self._ask(operation, server, caller)
-        except SourceError as error:
-            kind, detail = Fact.LOOKUP_FAILED, storable(str(error))
         except TimeoutError:
             kind, detail = Fact.LOOKUP_FAILED, f"no answer within {LOOKUP_TIMEOUT_S:g} s"
+        except Exception as error:
+            kind, detail = Fact.LOOKUP_FAILED, storable(str(as_source_error(error)))
         if kind is None:
             return
         policy = server.policy_for(operation.tool, caller)
@@ -133,7 +133,7 @@ class Lookups:
             if assumed:
                 evidence.kind, evidence.detail = Fact.ASSUMED_ABSENT, f"{policy.settle_after:g} s"
             record = Record(latest, decision=assumed)
-            record.add(evidence, to_store(reply.body, policy.redact, None) if reply else None)
+            record.add(evidence, reply_to_store(reply, policy, None) if reply else None)
             with suppress(TakenError):
                 await core.journal.saved(record)
                 return
@@ -192,13 +192,12 @@ def _judge(lookup: Lookup, reply: Reply) -> Fact:
     if reply.kind != "result":
         raise SourceError(f"the lookup '{lookup.tool}' answered with an error")
     try:
-        # With nulls made false, None can only mean that the path leads nowhere.
         result = rawjson.loads(reply.body)
         found = jmespath.search(lookup.found, result)
-        if found is None:
+        if found is None:  # With nulls made false, None means that the path leads nowhere.
             found = jmespath.search(lookup.found, _nulls_as_false(result))
         final = lookup.final is not None and jmespath.search(lookup.final, result) is True
-    except (ValueError, RecursionError):
+    except (ValueError, TypeError, RecursionError):
         found, final = None, False
     if found is None:
         raise SourceError(f"'{lookup.found}' matches nothing in the result of '{lookup.tool}'")

@@ -5,6 +5,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from counterfoil import rawjson
+from counterfoil.operations.policy import Policy
+from counterfoil.sources.interface import Reply
 
 # Larger payloads are relayed whole and not stored, so they cannot be replayed.
 MAX_STORED_BYTES = 1024 * 1024
@@ -14,16 +16,30 @@ REDACTED = "[redacted]"
 _MIN_ECHO_CHARACTERS = 4
 
 
-def to_store(body: bytes | None, redact: Sequence[str], arguments: bytes | None) -> bytes | None:
-    """The JSON to keep, if any. Values redacted from `arguments` go wherever they are echoed."""
-    if body is None or len(body) > MAX_STORED_BYTES:
+def reply_to_store(reply: Reply, policy: Policy, arguments: bytes | None) -> bytes | None:
+    """`arguments` is None where they are no longer at hand, as for a lookup or after a restart."""
+    if len(reply.body) > MAX_STORED_BYTES or (policy.redact and arguments is None):
+        return None  # There is no telling where a redacted argument is echoed.
+    leaked = [secret for secret in reply.secrets if rawjson.dumps(secret)[1:-1] in reply.body]
+    return to_store(reply.body, policy.redact, arguments, leaked)
+
+
+def to_store(
+    body: bytes, redact: Sequence[str], arguments: bytes | None = None, known: Sequence[str] = ()
+) -> bytes | None:
+    """The JSON to keep, if any. Secrets, `known` or redacted, go wherever they are echoed."""
+    if len(body) > MAX_STORED_BYTES:
         return None
-    if not redact:
+    if not redact and not known:
         return body
     names = [name.lower() for name in redact]
     try:
         value = rawjson.loads(body)
-        secrets = {*_secrets(value, names), *_secrets(rawjson.loads(arguments or b"{}"), names)}
+        secrets = {
+            *known,
+            *_secrets(value, names),
+            *_secrets(rawjson.loads(arguments or b"{}"), names),
+        }
         return rawjson.dumps(_redact(value, names, sorted(secrets, key=len, reverse=True)))
     except (ValueError, RecursionError):
         return None

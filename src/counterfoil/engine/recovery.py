@@ -68,7 +68,7 @@ class Recovery:
         """Let a flight of ours see what others recorded."""
         if (flight := self._flights.by_id.get(operation_id)) is not None:
             await self._core.journal.refresh(flight.record)
-            flight.react_to_others()
+            flight.stopping.react_to_others()
 
     async def recover(self, operation_id: str) -> bool:
         """End a pending operation that nobody holds. False if somebody does."""

@@ -57,6 +57,7 @@ class Repeat:
         self._asked = self._overtaken = False
         self._polls = 0
         self._joined: Record | None = None
+        self._seen: Operation | None = None
         self._task = self._core.spawn(self._run())
         waiter.on_stop = self._stop
 
@@ -75,10 +76,11 @@ class Repeat:
             while not await self._step():
                 pass
         except Exception as error:
-            if self._joined is None:
-                self._waiter.answer(answers.refused(error, error))
+            earlier = self._joined.operation if self._joined else self._seen
+            if earlier is None or earlier.outcome is Outcome.NOT_EXECUTED:
+                self._waiter.answer(answers.unjudged(error))
             else:
-                self._waiter.answer(answers.describe(self._joined.operation, None, error))
+                self._waiter.answer(answers.describe(earlier, None, error, repeat=True))
             if not isinstance(error, LedgerError | SourceError):
                 raise
 
@@ -96,6 +98,7 @@ class Repeat:
         if self._keyed and not self._is_same_call(earlier):
             waiter.answer(answers.key_conflict(earlier))
             return True
+        self._seen = earlier
         if self._answers_question(earlier):
             return await self._continue(earlier)
         step = self._judge(earlier)
@@ -160,8 +163,10 @@ class Repeat:
                 await self._pause()
                 return True
             return False
+        if step is not Step.HOLD:  # A standing release is for doubt, not for a known effect.
+            return False
         by = await core.ledger.note(standing_release(earlier))
-        if by is None and step is Step.HOLD and self._policy.on_repeat == "hold":
+        if by is None and self._policy.on_repeat == "hold":
             choice = await self._ask(
                 f"An identical call to '{earlier.tool}' on '{earlier.server}' may already have"
                 f" taken effect (operation {earlier.id}). Run it again, and risk a duplicate?",
@@ -202,8 +207,8 @@ class Repeat:
     async def _join(self, earlier: Operation) -> bool:
         waiter = self._waiter
         flight = self._flights.by_id.get(earlier.id)
-        if flight is not None and flight.stopping is not None:
-            await asyncio.wait([flight.stopping])
+        if flight is not None and flight.stopping.deciding is not None:
+            await asyncio.wait([flight.stopping.deciding])
             return False
         if flight is not None and flight.joinable and self._joined is None:
             flight.join(waiter)
@@ -305,7 +310,7 @@ class Repeat:
 
     async def _seek_approval(self, earlier: Operation | None) -> bool:
         waiter, call = self._waiter, self._waiter.call
-        arguments = to_store(call.arguments or b"{}", self._policy.redact, None) or b"(too large)"
+        arguments = to_store(call.arguments or b"{}", self._policy.redact) or b"(too large)"
         shown = arguments.decode(errors="replace")
         if len(shown) > _MAX_ARGUMENT_CHARACTERS_SHOWN:
             shown = f"{shown[:_MAX_ARGUMENT_CHARACTERS_SHOWN]}... ({len(shown)} characters in all)"

@@ -205,7 +205,7 @@ class Waiter:
             operation.destination_key = self._destination_key(operation, earlier)
             operation.has_lookup = policy.lookup is not None
         record = Record(operation, decision=not reads)
-        stored = None if reads else to_store(call.arguments or b"{}", policy.redact, None)
+        stored = None if reads else to_store(call.arguments or b"{}", policy.redact)
         self.arrive(record, Fact.REQUESTED, stored)
         if self.approved_by is not None:
             record.add(Evidence(Fact.APPROVED, now, by=self.approved_by))

@@ -47,11 +47,12 @@ def identify(
     fingerprint = content = _digest(prefix + whole)
     if narrowed:
         fingerprint = _digest(prefix + rawjson.canonical(rawjson.dumps(narrowed)))
+    # The caller's own key comes first: the argument beside it may be made anew for each try.
+    if key is not None and _read_key(key) is not None:
+        return Identity(fingerprint, content, _digest(f"{scope}\0\0{key}".encode()), given_key)
     if given_key is not None:
         # An order number may rightly be the key of two tools, so this key is the tool's own.
         return Identity(fingerprint, content, _digest(prefix + rawjson.dumps(given_key)), given_key)
-    if key is not None and _read_key(key) is not None:
-        return Identity(fingerprint, content, _digest(f"{scope}\0\0{key}".encode()))
     return Identity(fingerprint, content)
 
 

@@ -1,14 +1,15 @@
 """The one result of a tool call: made from the engine's answer, or repaired from the ledger."""
 
 import asyncio
+import time
 
 from msgspec.structs import astuple
 
 from counterfoil.engine.calls import Answer, Verdict
-from counterfoil.engine.engine import Engine
 from counterfoil.engine.results import text_for_model
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations.evidence import Outcome
+from counterfoil.operations.ids import first_id_at
 from counterfoil.protocols.copilot.events import (
     PermissionCompleted,
     Receipt,
@@ -21,6 +22,7 @@ from counterfoil.protocols.copilot.events import (
 from counterfoil.sessions.conversation import Conversation, Place
 from counterfoil.sessions.journal import Emit
 from counterfoil.sessions.permissions import CANCELLED
+from counterfoil.sessions.shared import Shared
 from counterfoil.sources.host import handler_error_of
 
 # Each costs a read before every turn. An older one keeps its text, which names its operation.
@@ -55,31 +57,32 @@ def result_of(tool_call_id: str, answer: Answer) -> ToolComplete:
     return ToolComplete(tool_call_id, False, None, ToolFailure(text, code), receipt)
 
 
-async def repair(conversation: Conversation, engine: Engine, emit: Emit) -> None:
+async def repair(conversation: Conversation, shared: Shared, emit: Emit) -> None:
     """Close whatever an abort or a crash left open. Nothing is run."""
     for request_id in list(conversation.open_permissions):
         emit(PermissionCompleted(request_id, CANCELLED))
-    for result in await _recall_all(engine, list(conversation.unanswered.items())):
+    for result in await _recall_all(shared, list(conversation.unanswered.items())):
         emit(result)
     if conversation.open_turn is not None:
         emit(TurnEnd(conversation.open_turn))
 
 
-async def revise(conversation: Conversation, engine: Engine, emit: Emit) -> None:
+async def revise(conversation: Conversation, shared: Shared, emit: Emit) -> None:
     """Replace each unsettled result that a late reply, a lookup or a person has overtaken."""
-    for result in await _recall_all(engine, list(conversation.unsettled.items())[-MAX_REVISITED:]):
+    for result in await _recall_all(shared, list(conversation.unsettled.items())[-MAX_REVISITED:]):
         before = conversation.unsettled[result.tool_call_id]
         changed = result.error is None or result.error.code != before.code
         if changed and result.counterfoil is not None:  # without a receipt, it has been pruned
             emit(ToolRevised(*astuple(result)))
 
 
-async def _recall_all(engine: Engine, calls: list[tuple[str, Place]]) -> list[ToolComplete]:
+async def _recall_all(shared: Shared, calls: list[tuple[str, Place]]) -> list[ToolComplete]:
     """Side by side, so that they share the ledger's commits."""
-    return await asyncio.gather(*(_recall(engine, id, place.operation_id) for id, place in calls))
+    return await asyncio.gather(*(_recall(shared, id, place.operation_id) for id, place in calls))
 
 
-async def _recall(engine: Engine, call_id: str, operation_id: str | None) -> ToolComplete:
+async def _recall(shared: Shared, call_id: str, operation_id: str | None) -> ToolComplete:
+    engine = shared.engine
     try:
         answer = await engine.recall(operation_id) if operation_id else None
         if operation_id and answer is not None and answer.verdict is Verdict.RUNNING:
@@ -93,9 +96,20 @@ async def _recall(engine: Engine, call_id: str, operation_id: str | None) -> Too
         failure = ToolFailure(text, "unconfirmed")
         return ToolComplete(call_id, False, None, failure, Receipt(operation_id, "unconfirmed"))
     if answer is None:
-        why = "the turn was interrupted. This call sent nothing, and changes no earlier call."
-        return not_run(call_id, why)
+        return _unrecorded(call_id, operation_id, shared.retention_s)
     if answer.operation is not None and answer.verdict is not Verdict.RUNNING:
         # The reply is not marked as handed over: a model that calls again gets it, not a rerun.
         engine.note_told(answer.operation, "session history")
     return result_of(call_id, answer)
+
+
+def _unrecorded(call_id: str, operation_id: str | None, retention_s: float) -> ToolComplete:
+    """No record means that nothing was sent, unless the record may have been pruned."""
+    if operation_id and operation_id < first_id_at(time.time() - retention_s):
+        text = (
+            "Unconfirmed: the call was interrupted, and the ledger keeps no records that old. It"
+            " may have taken effect. Check before you repeat it."
+        )
+        return ToolComplete(call_id, False, error=ToolFailure(text, "unconfirmed"))
+    why = "the turn was interrupted. This call sent nothing, and changes no earlier call."
+    return not_run(call_id, why)

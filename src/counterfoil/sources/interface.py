@@ -1,6 +1,6 @@
 """What the engine needs from a source of tools, and what a source may ask of a caller."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import msgspec
@@ -92,6 +92,8 @@ class Reply(msgspec.Struct, gc=False):
     body: bytes
     """As JSON: the error object for `rpc_error`, and otherwise the MCP result."""
     task_id: str | None = None
+    secrets: Sequence[str] = ()
+    """The server's own credentials. If the body echoes one, the stored copy does not."""
 
     @property
     def is_error(self) -> bool:

@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 
+from counterfoil.credentials.cache import HeaderCache, Issued
 from counterfoil.credentials.interface import AuthorizationRequiredError, CredentialError
 from counterfoil.sources.interface import SourceError
+from counterfoil.sources.mcp import access
 from counterfoil.sources.mcp.endpoints import HttpEndpoint
 from tests.support.attempts import LEGACY, MODERN, call, send
 from tests.support.upstream import eventually
@@ -256,3 +258,19 @@ async def test_a_server_that_wants_consent_only_for_its_tools_needs_auth(pair):
     with pytest.raises(SourceError, match="sign in"):
         await source.discover(LEGACY)
     assert source.status.state == "needs_auth"
+
+
+@pytest.mark.parametrize(("patience", "used"), [(3600, "1"), (0, "2")])
+async def test_headers_without_a_lifetime_wait_only_briefly_for_their_request(
+    monkeypatch, patience, used
+):
+    monkeypatch.setattr(access, "UNUSED_SECONDS", patience)
+    numbers = iter("123")
+
+    async def issue(reason):
+        return Issued({"Number": next(numbers)}, ttl_s=0)
+
+    headers = access.Access("desk", {}, HeaderCache("desk", issue))
+    await headers.make_ready()
+    assert await headers.grant() == {"Number": used}
+    assert not headers.is_ready()

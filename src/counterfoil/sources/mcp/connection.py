@@ -60,6 +60,8 @@ class Connection:
         self.retired: SourceError | None = None
         """Why it takes no more requests. Those that are open may still be answered."""
         self.pending: dict[RequestId | None, Exchange] = {}
+        self._handshakes: set[RequestId | None] = set()
+        """A slow starter is greeted in both eras, and answers the greeting that lost too."""
         self.answered: dict[RequestId | None, Exchange] = {}
         self._ids = ids
         self._routed_by_headers = routed_by_headers
@@ -98,6 +100,8 @@ class Connection:
         finally:
             if method not in HANDSHAKES:
                 self.cancel(exchange, "the caller stopped waiting")
+            elif exchange.request_id in self.pending:
+                self._handshakes.add(exchange.request_id)
             self.abandon(exchange)
         if isinstance(outcome, SourceError):
             raise outcome
@@ -185,7 +189,7 @@ class Connection:
             self._deliver(exchange, message)
         elif (earlier := self.answered.pop(request_id, None)) and message.result:
             self._deliver(earlier, message, again=True)
-        else:
+        elif request_id not in self._handshakes:
             self.log.warn(f"skipped a reply that no request waits for (id {message.id!r:.40})")
 
     def on_unreadable(self, problem: Unreadable, origin: Exchange | None = None) -> None:

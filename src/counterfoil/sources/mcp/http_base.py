@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from urllib.parse import urljoin, urlsplit
 
+from counterfoil.credentials.headers import missing_scopes
 from counterfoil.sources.interface import Reply, SourceError
 from counterfoil.sources.mcp.access import Access
 from counterfoil.sources.mcp.background import Background
@@ -111,7 +112,7 @@ class HttpTransport(ABC):
         body: bytes | None = None,
         exchange: Exchange | None = None,
     ) -> tuple[Response, bool]:
-        """Send one request. Also says whether a refusal may be cured by new credentials."""
+        """Send one request. Also says whether it met a 401 that may be cured by new credentials."""
         granted = await self._access.grant()
         merged = self._access.headers(granted, {**self._session_headers(), **headers})
         if exchange is not None:
@@ -119,9 +120,10 @@ class HttpTransport(ABC):
         response = await self._client.send(method, self._url, merged, body)
         self.last_status = response.status
         challenge = response.headers.get("WWW-Authenticate")
-        lacks_scope = response.status == 403 and "insufficient_scope" in (challenge or "")
-        if response.status == 401 or lacks_scope:
+        if response.status == 401:
             return response, self._access.rejected(granted, challenge)
+        if _missing_scopes(response) is not None:
+            self._access.rejected(granted, challenge)
         return response, False
 
     async def _send_harmless(
@@ -212,6 +214,8 @@ class HttpTransport(ABC):
         connection, status = self._connection, response.status
         cause = self._status_error(status)
         if isinstance(cause, UnauthorizedError):
+            if scopes := _missing_scopes(response):
+                cause = UnauthorizedError(f"{cause}: they need the scopes {' '.join(scopes)!r}")
             connection.refuse(exchange, cause, retry=renewable)
             return
         body = await response.read()
@@ -241,6 +245,11 @@ class HttpTransport(ABC):
                     self._connection.on_unreadable(item, origin)
             except Exception:  # one message must not end a stream that others depend on
                 log.exception("a message could not be handled")
+
+
+def _missing_scopes(response: Response) -> tuple[str, ...] | None:
+    is_forbidden = response.status == 403
+    return missing_scopes(response.headers.get("WWW-Authenticate")) if is_forbidden else None
 
 
 def _error_in(body: bytes) -> Message | None:
