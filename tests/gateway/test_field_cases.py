@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from counterfoil.wire.messages import MAX_MESSAGE_BYTES
-from tests.support.gateway import operation_of, text_of
+from tests.support.gateway import operation_of, running_gateway, text_of, write_config
 
 
 def held(gate="go"):
@@ -205,3 +205,14 @@ async def test_a_missing_and_a_silent_server_do_not_keep_the_healthy_one_from_se
     assert "no-such-program" in failures["missing"]
     assert await gateway.logged("missing.*no-such-program")
     assert await gateway.logged("silent.*not")
+
+
+async def test_a_credential_that_a_server_echoes_is_not_stored(bench, tmp_path):
+    desk, token = bench.server(), "canary-0123456789"
+    entry = {**desk.entry, "env": {"API_TOKEN": token}}
+    desk.configure(scripts={"write": ["effect", ["error", -7, f"{token} has expired"]]})
+    config, ledger = write_config(tmp_path / "own.json", {"desk": entry}), tmp_path / "own.db"
+    async with running_gateway(config, ledger) as gateway:
+        assert token in (await gateway.call("write", key="k"))["error"]["message"]
+        assert "[redacted] has expired" in text_of(await gateway.call("write", key="k"))
+    assert token.encode() not in ledger.read_bytes()

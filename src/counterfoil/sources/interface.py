@@ -95,6 +95,9 @@ class Reply(msgspec.Struct, gc=False):
     secrets: Sequence[str] = ()
     """The server's own credentials. If the body echoes one, the stored copy does not."""
 
+    def __repr__(self) -> str:
+        return f"Reply({self.kind!r}, {len(self.body)} bytes)"
+
     @property
     def is_error(self) -> bool:
         return self.kind == "tool_error" or self.kind == "rpc_error"

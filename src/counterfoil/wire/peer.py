@@ -157,7 +157,8 @@ class Peer(asyncio.Protocol):
     def output_opened(self, transport: asyncio.WriteTransport) -> None:
         self._writer = transport
         transport.set_write_buffer_limits(CONGESTED_BYTES)
-        self.flush()
+        # A write that failed here would close the pipe before asyncio has begun to watch it.
+        self._loop.call_soon(self.flush)
 
     def output_lost(self, cause: BaseException | None) -> None:
         was_writable, self._writable = self._writable, False

@@ -79,6 +79,14 @@ async def test_only_a_status_that_precedes_the_tool_is_a_refusal(pair):
     assert (await call(source, [["status", 400, error]])).ends == ["rpc_error"]
 
 
+async def test_a_status_that_answers_the_call_by_its_id_is_no_refusal(pair):
+    _, source = pair("json")
+    for code in (403, 413):
+        next_id = (await call(source, ["reply"])).attempt.request_id + 1
+        error = f'{{"jsonrpc":"2.0","id":{next_id},"error":{{"code":-32603,"message":"no"}}}}'
+        assert (await call(source, ["effect", ["status", code, error]])).ends == ["rpc_error"]
+
+
 async def test_a_400_for_an_unknown_session_is_a_forgotten_session(pair):
     _, source = pair("json")
     body = '{"jsonrpc":"2.0","error":{"code":-32000,"message":"No valid session ID provided"}}'

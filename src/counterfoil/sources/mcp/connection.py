@@ -247,6 +247,7 @@ class Connection:
             if not again:
                 exchange.listener.lost(self.error("replied with a result that is not an object"))
             return
+        reply.secrets = self.log.redact.secrets
         if reply.kind != "result" and exchange.method == "tools/call" and not again:
             if why := self._refusal(exchange, reply):
                 exchange.listener.refused(self.error(why), retry=False, reply=reply)

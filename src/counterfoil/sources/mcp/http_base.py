@@ -216,8 +216,9 @@ class HttpTransport(ABC):
         if isinstance(cause, UnauthorizedError):
             if scopes := _missing_scopes(response):
                 cause = UnauthorizedError(f"{cause}: they need the scopes {' '.join(scopes)!r}")
-            connection.refuse(exchange, cause, retry=renewable)
-            return
+            if status == 401 or "WWW-Authenticate" in response.headers:
+                connection.refuse(exchange, cause, retry=renewable)
+                return
         body = await response.read()
         body = body if isinstance(body, bytes) else b""
         error = _error_in(body)
@@ -225,8 +226,10 @@ class HttpTransport(ABC):
             cause = connection.error("no longer knows our session")
             connection.retire(cause)
             connection.refuse(exchange, cause, retry=True)
+        elif error is not None and _may_be_the_tools_own(status, error, exchange):
+            connection.on_message(error, exchange)
         elif status in TURNED_AWAY:
-            reply = Reply("rpc_error", bytes(error.error)) if error else None
+            reply = Reply("rpc_error", bytes(error.error)) if error and status != 403 else None
             connection.refuse(exchange, cause, retry=False, reply=reply)
         elif error is not None and status == 400:
             error.id = exchange.request_id
@@ -250,6 +253,16 @@ class HttpTransport(ABC):
 def _missing_scopes(response: Response) -> tuple[str, ...] | None:
     is_forbidden = response.status == 403
     return missing_scopes(response.headers.get("WWW-Authenticate")) if is_forbidden else None
+
+
+def _may_be_the_tools_own(status: int, error: Message, exchange: Exchange) -> bool:
+    """A server that answers the call by its id may be passing on a status that the tool met."""
+    return (
+        status in (403, 404, 413)
+        and exchange.method == "tools/call"
+        and error.id == exchange.request_id
+        and RpcError.from_body(error.error).code != messages.METHOD_NOT_FOUND
+    )
 
 
 def _error_in(body: bytes) -> Message | None:

@@ -83,9 +83,9 @@ class Redactor:
             if scrub_value(name, value) == MASK:
                 found.add(value)
         usable = (secret for secret in found if len(secret) >= SHORTEST_SECRET)
-        self._secrets = sorted(usable, key=len, reverse=True)
+        self.secrets = sorted(usable, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
-        for secret in self._secrets:
+        for secret in self.secrets:
             text = text.replace(secret, MASK)
         return scrub(text)
