@@ -29,6 +29,10 @@ def test_lines_at_the_limit_pass_and_one_over_it_is_attributed(cuts):
     assert (second.id, second.is_reply) == (1, True)
 
 
+def test_a_blank_line_is_skipped_even_when_it_arrives_in_two_pieces():
+    assert feed_in_pieces(Lines(), b"\r\n{}\n", [1]) == [b"{}"]
+
+
 def test_line_breaks_between_tokens_do_not_break_a_frame():
     assert Lines().frame(b'{\r\n"a":\n"\\n"}') == b'{  "a": "\\n"}\n'
 

@@ -67,7 +67,9 @@ class Lines:
         for line in lines:
             if self._partial.size or len(line) > self._limit:
                 self._partial.add(line)
-                messages.append(self._partial.take())
+                whole = self._partial.take()
+                if isinstance(whole, Unreadable) or not whole.isspace():
+                    messages.append(whole)
             elif line and not line.isspace():
                 messages.append(line)
         if rest:
