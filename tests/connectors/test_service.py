@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections import Counter
 from contextlib import AsyncExitStack
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
@@ -14,6 +15,7 @@ from counterfoil.connectors.settings import ConnectorSettings
 from counterfoil.credentials import consent
 from counterfoil.engine.calls import LOCAL, Call
 from counterfoil.engine.engine import Engine
+from counterfoil.engine.results import text_for_model
 from counterfoil.engine.toolbox import Naming, Toolbox
 from counterfoil.ledger.opening import open_ledger
 from tests.support.oauth import ProtectedDesk, decide, write_catalog
@@ -303,3 +305,21 @@ async def test_a_wrong_key_is_reported_before_anyone_is_asked(open_session, monk
     monkeypatch.setenv("COUNTERFOIL_TOKEN_KEY", "x" * 32)
     with pytest.raises(ConnectorError, match=r"the key for the token store .* is wrong"):
         await open_session().service.connect("work", "desk")
+
+
+async def test_a_missing_scope_is_not_resent_and_the_next_consent_asks_for_it(session, desk):
+    await session.connect_as("alice")
+    await desk.control("set", failCalls=403)
+    refused = await session.file("too much")
+    assert refused.operation.outcome == "not_executed"
+    assert "need the scopes 'openid'" in text_for_model(refused)
+    assert (await desk.read("calls"), await desk.read("refreshes")) == ([403], 0)
+    assert await session.states() == ["error"]
+
+    await desk.control("set", failCalls=None)
+    assert (await session.file("allowed")).operation.outcome == "executed"
+    asked = await session.service.connect("work", "desk")
+    [scopes] = parse_qs(urlsplit(asked.consent_url).query)["scope"]
+    assert {"tickets", "openid"} <= set(scopes.split())
+    assert (await session.connect_as("alice")).kind == "connected"
+    assert (await session.states(), await desk.titles()) == (["connected"], ["allowed"])

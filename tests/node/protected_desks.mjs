@@ -173,8 +173,9 @@ async function serveDesk(request, response, id) {
   if (status) {
     const metadata = `${origin}/.well-known/oauth-protected-resource/desks/${id}`;
     const challenge = { "WWW-Authenticate": `Bearer resource_metadata="${metadata}"` };
+    const tooNarrow = { "WWW-Authenticate": 'Bearer error="insufficient_scope", scope="openid"' };
     const moved = { Location: `${issuer}/stray/${id}` };
-    return reply(response, status, {}, status === 401 ? challenge : moved);
+    return reply(response, status, {}, { 401: challenge, 403: tooNarrow }[status] ?? moved);
   }
   if (!message) return reply(response, 405, {});
   const transport = new StreamableHTTPServerTransport({ enableJsonResponse: true });

@@ -81,7 +81,7 @@ class Connection:
         state: ConnectorState = "connected" if self._has_tokens else "not_connected"
         if self.is_pending:
             state = "pending"
-        elif self._needs_consent:
+        elif self._needs_consent or self._login.missing_scopes:
             state = "error"
         return Connector(
             name=self.entry.name,
@@ -112,7 +112,7 @@ class Connection:
                 raise ConnectorError(f"{self.entry.name!r} changed meanwhile. Call connect again.")
             if self.continuation and self.is_pending and self.continuation.consent.ended:
                 return self.continuation
-            if await self._is_authorized(verify):
+            if not self._login.missing_scopes and await self._is_authorized(verify):
                 await self._follow_store(restart=verify or self._needs_consent)
                 if not self._needs_consent:
                     if self.is_pending:
@@ -132,7 +132,7 @@ class Connection:
             await self._drop_continuation()
             await self._remove_server(DRAIN_S)
             revoked = await self._login.disconnect()
-            self._has_tokens = False
+            self._has_tokens, self._login.missing_scopes = False, ()
             return revoked
 
     async def close(self, drain_s: float) -> None:
@@ -151,6 +151,7 @@ class Connection:
 
     async def _complete(self, consent: "Consent") -> None:
         await consent.wait()
+        self._login.missing_scopes = ()
         await self.reconcile(restart=True)
 
     async def _drop_continuation(self) -> None:

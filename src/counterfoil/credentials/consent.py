@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Sequence
 from typing import Self
 from urllib.parse import parse_qs, urlsplit
 
@@ -43,14 +44,16 @@ class Consent:
         self._task: asyncio.Task[None] | None = None
 
     @classmethod
-    async def open(cls, client: OAuthClient, redirect_uri: str | None, *, preset: bool) -> Self:
+    async def open(
+        cls, client: OAuthClient, redirect_uri: str | None, scopes: Sequence[str], *, preset: bool
+    ) -> Self:
         """A `preset` client's address was registered in advance, so it cannot vary by issuer."""
         consent = cls(client)
         try:
             address = await consent._listen(
                 redirect_uri or (_ONE_ISSUER if preset else _ANY_ISSUER)
             )
-            consent.url, consent._state = await client.start(address)
+            consent.url, consent._state = await client.start(address, scopes)
         except BaseException:
             await consent._runner.cleanup()
             raise

@@ -12,6 +12,10 @@ _NAME = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _VALUE = re.compile(r"[\t\x20-\x7e]*")
 # These would change how the request is framed or where it goes.
 _FRAMING = frozenset({"connection", "content-length", "host", "transfer-encoding", "upgrade"})
+_LACKS_SCOPE = re.compile(r'\berror="?insufficient_scope\b', re.IGNORECASE)
+_SCOPES = re.compile(
+    r'(?<![\w-])scope=(?:"([ !#-\[\]-~]{1,2000})"|([\w.:/-]{1,2000}))', re.IGNORECASE
+)
 
 
 class SecretHeaders(dict[str, str]):
@@ -40,3 +44,11 @@ def check_headers(headers: object) -> SecretHeaders:
     if sum(len(name) + len(value) for name, value in checked.items()) > MAX_HEADER_BYTES:
         raise CredentialError(f"the headers are over the limit of {MAX_HEADER_BYTES // 1024} KiB")
     return checked
+
+
+def missing_scopes(challenge: str | None) -> tuple[str, ...] | None:
+    """The scopes that a `WWW-Authenticate` value asks for. None if it has another complaint."""
+    if challenge is None or not _LACKS_SCOPE.search(challenge):
+        return None
+    named = _SCOPES.search(challenge)
+    return tuple((named[1] or named[2]).split()) if named else ()

@@ -35,7 +35,7 @@ class HeaderProvider(Protocol):
         """
 
     def rejected(self, headers: Headers, challenge: str | None) -> None:
-        """The server answered 401 to `headers`, the very object that was handed out.
+        """The server refused `headers`, the very object that was handed out: 401, or a scope's 403.
 
         `challenge` is its `WWW-Authenticate` value. Newer headers are never dropped.
         """

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from counterfoil.credentials.cache import HeaderCache, Issued, Reason
+from counterfoil.credentials.headers import missing_scopes
 from counterfoil.credentials.interface import AuthorizationRequiredError, CredentialError, Headers
 from counterfoil.credentials.settings import DEFAULT_ACCOUNT, OAuthSettings
 from counterfoil.credentials.store import TokenStore, login_name
@@ -58,6 +59,8 @@ class Login:
         self.principal = principal
         self.store = store or TokenStore()
         self.advice = advice or connect_advice(server, settings.account, ())
+        self.missing_scopes: tuple[str, ...] = ()
+        """What the server last refused a request for lack of. The next consent asks for them."""
         self._client: OAuthClient | None = None
 
     def headers(self) -> "LoginHeaders":
@@ -90,7 +93,9 @@ class Login:
         from counterfoil.credentials.consent import Consent
 
         preset = self.settings.client_id is not None
-        return await Consent.open(client, self.settings.redirect_uri, preset=preset)
+        return await Consent.open(
+            client, self.settings.redirect_uri, self.missing_scopes, preset=preset
+        )
 
     async def disconnect(self) -> bool:
         """Delete the tokens. False if the authorization server may still honour them."""
@@ -117,6 +122,9 @@ class LoginHeaders(HeaderCache):
         self._challenge: str | None = None
 
     def rejected(self, headers: Headers, challenge: str | None) -> None:
+        if scopes := missing_scopes(challenge):  # A refreshed token would lack them too.
+            self._login.missing_scopes = scopes
+            return
         self._challenge = challenge
         super().rejected(headers, challenge)
 

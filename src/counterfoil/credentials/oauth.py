@@ -65,11 +65,13 @@ class OAuthClient:
         with _our_errors():
             await self._auth.refresh()
 
-    async def start(self, redirect_uri: str) -> tuple[str, str]:
+    async def start(self, redirect_uri: str, more_scopes: Sequence[str]) -> tuple[str, str]:
         """The URL for a person to open, and the `state` that its callback will carry."""
         with _our_errors():
             request = await self._auth.start_authorization(
-                session_id=self._session_id, redirect_uri=redirect_uri
+                session_id=self._session_id,
+                redirect_uri=redirect_uri,
+                additional_scopes=more_scopes,
             )
         return request.url, request.state
 

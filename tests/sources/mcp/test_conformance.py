@@ -29,8 +29,6 @@ SCENARIOS = {"2025-11-25": 19, "2026-07-28": 33}
 EXPECTED_FAILURES = {
     # It needs a client metadata document at a public URL, and counterfoil hosts none.
     ("basic-cimd", "cimd-client-id-used", "WARNING"),
-    # A new consent asks for the configured scopes, not for those that a 403 named.
-    ("scope-step-up", "scope-step-up-escalation", "WARNING"),
 }
 TIMED_CHECK = "client-sse-retry-timing"
 """It allows a fraction of a second, which a loaded machine cannot keep."""
@@ -117,7 +115,7 @@ async def play(url, given, version, store):
             try:
                 return await use_everything(source, caller, context)
             except SourceError:
-                if source.status.state != "needs_auth":
+                if source.status.state != "needs_auth" and not login.missing_scopes:
                     raise
             await consent_to(login)
     finally:
