@@ -291,3 +291,17 @@ async def test_ten_thousand_cancelled_calls_leak_no_task_and_no_memory(new_host,
         await cancel_a_thousand(f"session {number}")
     assert weigh()[0] <= tasks
     assert weigh()[1] - blocks < 10_000, "that is a block of memory for each call"
+
+
+async def test_pending_work_is_not_continued_and_its_answer_is_evidence(host, model):
+    request = await start_write(host)
+    await host.call("session.suspend")
+    await host.resume(tool(), continuePendingWork=True)
+    assert [each["warningType"] for each in host.seen["session.warning"]] == ["pending_work"]
+
+    assert not await host.answer(request, result="Written.")
+    assert (await host.operation(request))[0] == "executed"
+    assert len(model.requests) == 1
+    await host.ask()
+    assert model.requests[-1].tool_results == ["Written."]
+    assert len(host.seen["external_tool.requested"]) == 1

@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 
@@ -156,3 +157,39 @@ async def test_the_service_closes_after_its_tasks_were_cancelled(model, location
     assert len(host.seen["external_tool.completed"]) == 1
     async with open_session_service(ledger=location) as service:
         assert (await Host(service, model).resume()).codes() == ["unconfirmed"]
+
+
+async def test_a_policys_secrets_are_not_stored_and_its_account_is(host, service, model):
+    oauth = {"client_id": "app", "client_secret": "canary", "account": "ann"}
+    policy = {"a": {"headers_command": "echo canary"}, "b": {"oauth": oauth}}
+
+    def policy_in_force():
+        return service.sessions[host.session_id].settings.counterfoil.servers
+
+    await host.create(counterfoil={"servers": policy})
+    assert b"canary" not in (await service.shared.ledger.sessions.get(host.session_id)).settings
+    await host.call("session.suspend")
+    await host.ask()
+    assert policy_in_force() == policy
+    await host.call("session.detach")
+    await host.resume()
+    assert policy_in_force() == {"a": {}, "b": {"oauth": {"client_id": "app", "account": "ann"}}}
+
+
+async def test_a_call_whose_record_was_pruned_is_not_said_to_have_sent_nothing(model, location):
+    model.add(ToolUse("write"))
+    async with open_session_service(ledger=location) as service:
+        others = asyncio.all_tasks()
+        host = await Host(service, model).create(tool())
+        await host.send()
+        request = await host.requested()
+        for task in asyncio.all_tasks() - others:
+            task.cancel()
+    config = {"counterfoil": {"retention": 0.001}}
+    async with open_session_service(config=[config], ledger=location) as service:
+        host = Host(service, model)
+        await host.operation(request, "resolve", outcome="executed", why="I saw it.")
+        await service.shared.ledger.prune(time.time() + 7 * 86_400, 10)
+        assert (await host.resume()).codes() == ["unconfirmed"]
+        await host.ask()
+    assert "no records that old" in model.requests[-1].tool_results[0]

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from counterfoil.protocols.copilot.base import RequestError
@@ -87,3 +89,18 @@ def test_streamed_calls_with_one_index_stay_apart_and_keep_what_the_provider_att
         {"name": "f", "arguments": '{"n":1}'},
         {"name": "g", "arguments": '{"n":2}'},
     ]
+
+
+async def test_a_sessions_servers_inherit_no_model_key(host, tmp_path, monkeypatch):
+    for name in ("OPENAI_API_KEY", "COPILOT_PROVIDER_API_KEY"):
+        monkeypatch.setenv(name, "canary")
+
+    def noting(name, **entry):
+        program = "import os, sys; open(sys.argv[1], 'w').write(str(dict(os.environ)))"
+        return {"command": sys.executable, "args": ["-c", program, str(tmp_path / name)], **entry}
+
+    servers = {"plain": noting("plain"), "given": noting("given", env={"OPENAI_API_KEY": "its"})}
+    await host.create(mcpServers=servers)
+    await host.ask()
+    assert "canary" not in (tmp_path / "plain").read_text()
+    assert "'OPENAI_API_KEY': 'its'" in (tmp_path / "given").read_text()

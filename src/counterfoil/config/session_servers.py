@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from counterfoil.config.assembly import assemble, build_source
+from counterfoil.config.assembly import assemble, build_source, settings_of
 from counterfoil.config.dialects import POLICY_KEY
 from counterfoil.config.loading import ConfigInput, load, read_servers
 from counterfoil.config.model import Config, ServerConfig
@@ -22,6 +22,9 @@ from counterfoil.sessions.shared import Plan, Recipe
 from counterfoil.sources.host import HOST
 from counterfoil.sources.mcp.endpoints import HttpEndpoint
 from counterfoil.sources.mcp.redaction import scrub, scrub_arguments, scrub_value
+
+# Where sessions run, this is the key of their default provider.
+_MODEL_KEYS = frozenset({"OPENAI_API_KEY"})
 
 
 class ConfiguredServers:
@@ -66,6 +69,8 @@ class ConfiguredServers:
         return Plan(recipes, {**broken, **given.broken}, policy_for)
 
     def _recipe(self, server: ServerConfig, *, given: bool) -> Recipe:
+        if not isinstance(server.endpoint, HttpEndpoint):
+            server = replace(server, endpoint=replace(server.endpoint, withheld=_MODEL_KEYS))
         return Recipe(
             server,
             server.policy,
@@ -102,7 +107,7 @@ async def open_session_service(
     # Each session starts servers and connectors of its own.
     bare = replace(loaded, servers={}, options=replace(loaded.options, connectors=None))
     async with assemble(bare, ledger) as assembly:
-        service = SessionService(assembly.engine, factory)
+        service = SessionService(assembly.engine, factory, settings_of(loaded).retention)
         try:
             yield service
         finally:

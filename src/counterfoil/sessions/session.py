@@ -27,6 +27,10 @@ from counterfoil.version import __version__
 
 # A disconnect waits this long for servers to exit. Slower ones finish in the background.
 _EXIT_PATIENCE_S = 2.0
+_NOT_CONTINUED = (
+    "continuePendingWork is not supported. The results of interrupted tool calls say what is known"
+    " of them. Send a message to go on."
+)
 
 
 class Session:
@@ -81,9 +85,8 @@ class Session:
         shadowed = self.configure(given, client)
         if not given.disable_resume:
             self.emit(events.SessionResume(timestamp(time.time()), self.journal.length))
-        if given.continue_pending_work and cold and self.conversation.unanswered:
-            warning = "Interrupted tool calls are not continued. Their results say what is known."
-            self.emit(events.SessionWarning("pending_work", warning))
+        if given.continue_pending_work and cold:
+            self.emit(events.SessionWarning("pending_work", _NOT_CONTINUED))
         if cold:
             await self._mend()
         await self._announce(shadowed)
@@ -161,15 +164,15 @@ class Session:
             await self.journal.release()
             raise
         # Another process may have changed them while this one had the session suspended.
-        self.settings = rules.combine(self.settings, kept.settings)
+        self.settings = rules.restore(self.settings, kept.settings)
         self._had_provider |= kept.had_provider
         if not self._is_new:
             self.configure(SessionSettings())
         self._is_new = False
 
     async def _mend(self) -> None:
-        await revise(self.conversation, self.shared.engine, self.emit)
-        await repair(self.conversation, self.shared.engine, self.emit)
+        await revise(self.conversation, self.shared, self.emit)
+        await repair(self.conversation, self.shared, self.emit)
 
     async def _announce(self, shadowed: list[str]) -> None:
         for name in shadowed:

@@ -47,7 +47,6 @@ _STORED = (
     "default_agent",
     "disabled_mcp_servers",
 )
-_POLICY_WITH_SECRETS = ("oauth", "header_command")
 
 _FOUNDATION = (
     "You are a helpful assistant. A tool result may say that a call is unconfirmed or held: it may"
@@ -108,15 +107,30 @@ def _overlay(earlier: M, given: M) -> M:
 def to_stored(settings: SessionSettings, *, had_provider: bool) -> bytes:
     """Everything that cannot hold a credential. Tools belong to a connection, and are left out."""
     own = settings.counterfoil or OwnSettings()
-    policy = {
-        server: {key: value for key, value in entry.items() if key not in _POLICY_WITH_SECRETS}
-        for server, entry in (own.servers or {}).items()
-    }
     kept = SessionSettings(
         **{name: getattr(settings, name) for name in _STORED},
-        counterfoil=replace(own, servers=policy or None, approve_all=None),
+        counterfoil=replace(own, servers=_stored_policy(settings), approve_all=None),
     )
     return rawjson.dumps(StoredSettings(FORMAT_VERSION, kept, had_provider))
+
+
+def _stored_policy(settings: SessionSettings) -> dict[str, dict[str, Any]] | None:
+    """The account stays, or a resumed session would act with somebody else's login."""
+    given = (settings.counterfoil or OwnSettings()).servers or {}
+    policy = {server: dict(entry) for server, entry in given.items()}
+    for entry in policy.values():
+        entry.pop("headers_command", None)
+        if isinstance(oauth := entry.get("oauth"), dict):
+            entry["oauth"] = {key: value for key, value in oauth.items() if key != "client_secret"}
+    return policy or None
+
+
+def restore(held: SessionSettings, stored: SessionSettings) -> SessionSettings:
+    """What is stored wins. A policy that nobody has changed keeps the secrets held in memory."""
+    own = stored.counterfoil or OwnSettings()
+    if own.servers == _stored_policy(held):
+        stored = replace(stored, counterfoil=replace(own, servers=None))
+    return combine(held, stored)
 
 
 def from_stored(data: bytes) -> StoredSettings:

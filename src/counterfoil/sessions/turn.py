@@ -67,7 +67,7 @@ class Turn:
         if session.conversation.turns == 0:
             await session.journal.amend(summary=summary[:_SUMMARY_CHARACTERS])
         limit = (session.settings.counterfoil or OwnSettings()).max_rounds or DEFAULT_MAX_ROUNDS
-        await revise(session.conversation, session.shared.engine, session.emit)
+        await revise(session.conversation, session.shared, session.emit)
         for _ in range(limit):
             turn_id = str(session.conversation.turns)
             session.emit(events.TurnStart(turn_id))

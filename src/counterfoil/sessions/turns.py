@@ -84,7 +84,7 @@ class Turns:
         session = self._session
         await asyncio.wait([run.work])
         run.turn.stop("stop")
-        await repair(session.conversation, session.shared.engine, session.emit)
+        await repair(session.conversation, session.shared, session.emit)
         if run.aborted:
             session.emit(Abort(run.aborted))
         await session.journal.flush()
