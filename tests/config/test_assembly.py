@@ -68,8 +68,17 @@ async def test_a_broken_entry_neither_stops_nor_renames_the_others(desk, tmp_pat
     assert "NOT_SET_ANYWHERE is not set" in caplog.text
 
 
-def test_servers_do_not_inherit_the_tokens_of_callers(monkeypatch):
-    monkeypatch.setenv("ANN", "a-bearer-token")
-    policy = {"http": {"tokens": {"ann": "${ANN}"}}}
-    config = load([{"mcpServers": {"a": {"command": "x"}}, "counterfoil": policy}])
-    assert "ANN" not in build_source(config.servers["a"], config).endpoint.environment()
+def test_servers_do_not_inherit_the_secrets_of_the_policy(monkeypatch):
+    secrets = {"ANN": "a-bearer-token", "APP": "app", "HOOK": "https://hooks.test/1", "SIGN": "s"}
+    for name, value in {**secrets, "STAGE": "live"}.items():
+        monkeypatch.setenv(name, value)
+    headers = {"Authorization": "Bearer ${SIGN}", "X-Stage": "${STAGE}"}
+    policy = {
+        "http": {"tokens": {"ann": "${ANN}"}},
+        "webhook": {"url": "${HOOK}", "headers": headers},
+        "servers": {"b": {"oauth": {"client_id": "me", "client_secret": "${APP}"}}},
+    }
+    servers = {"a": {"command": "x"}, "b": {"url": "https://desk.test/mcp"}}
+    config = load([{"mcpServers": servers, "counterfoil": policy}])
+    inherited = build_source(config.servers["a"], config).endpoint.environment()
+    assert (inherited.keys() & secrets, inherited["STAGE"]) == (set(), "live")

@@ -24,6 +24,7 @@ from counterfoil.ledger.opening import open_ledger
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.sources.interface import Source
 from counterfoil.sources.mcp.endpoints import HttpEndpoint
+from counterfoil.sources.mcp.redaction import is_secret_name
 from counterfoil.sources.mcp.source import McpSource
 from counterfoil.telemetry.setup import start_engine
 
@@ -39,9 +40,9 @@ def build_source(
     """Nothing is started yet. `headers` replaces the credentials that the config names."""
     endpoint, credentials = server.endpoint, server.credentials
     if not isinstance(endpoint, HttpEndpoint):
-        tokens = set(config.options.http.tokens.values())
-        withheld = frozenset(name for name, value in os.environ.items() if value in tokens)
-        return McpSource(server.name, replace(endpoint, withheld=withheld))
+        secrets = _own_secrets(config)
+        withheld = {name for name, value in os.environ.items() if value in secrets}
+        return McpSource(server.name, replace(endpoint, withheld=endpoint.withheld | withheld))
     provider = headers or header_provider(
         server.name,
         endpoint.url,
@@ -54,6 +55,19 @@ def build_source(
     )
     account = credentials.oauth.account if credentials.oauth else ""
     return McpSource(server.name, endpoint, credentials=provider, account=account)
+
+
+def _own_secrets(config: Config) -> set[str | None]:
+    """What the config holds for counterfoil's own use: callers', OAuth clients', the webhook's."""
+    secrets: set[str | None] = {*config.options.http.tokens.values()}
+    logins = (server.credentials.oauth for server in config.servers.values())
+    secrets.update(login.client_secret for login in logins if login)
+    if webhook := config.options.webhook:
+        secrets.add(webhook.url)
+        for name, value in webhook.headers.items():
+            if is_secret_name(name):
+                secrets.update((value, value.rpartition(" ")[2]))
+    return secrets
 
 
 def build_server(

@@ -153,6 +153,8 @@ async def test_a_server_that_stops_reading_gets_no_more(pair, monkeypatch):
 
 async def test_children_get_our_environment_without_our_secrets(pair, monkeypatch):
     ours = ["COPILOT_CONNECTION_TOKEN", "COPILOT_SDK_AUTH_TOKEN", "COUNTERFOIL_TOKEN_KEY", "TEAM"]
+    ours += [f"COPILOT_PROVIDER_{name}" for name in ("API_KEY", "BEARER_TOKEN", "BASE_URL")]
+    ours += ["COUNTERFOIL_TOKEN_KEY_FILE"]
     for name in (*ours, "KEPT", "REMOVED"):
         monkeypatch.setenv(name, "value")
     monkeypatch.setenv("COUNTERFOIL_LEDGER", "postgresql://me:secret@db/calls")

@@ -15,13 +15,12 @@ from counterfoil.sources.mcp.redaction import scrub, scrub_arguments, scrub_valu
 STARTUP_SECONDS = 60.0
 """A first `npx` or `uvx` run downloads the server before it can answer."""
 
-_HOST_SECRETS = frozenset(
-    {
-        "COPILOT_CONNECTION_TOKEN",
-        "COPILOT_PROVIDER_API_KEY",
-        "COPILOT_PROVIDER_BEARER_TOKEN",
-        "COPILOT_SDK_AUTH_TOKEN",
-    }
+# Each holds a secret of ours, or says where one is. A provider's URL may have a key in it.
+_NEVER_INHERITED = (
+    "COPILOT_CONNECTION_TOKEN",
+    "COPILOT_PROVIDER_",
+    "COPILOT_SDK_AUTH_TOKEN",
+    "COUNTERFOIL_TOKEN_KEY",
 )
 
 
@@ -62,7 +61,7 @@ class StdioEndpoint(msgspec.Struct, frozen=True, kw_only=True):
 
     def _keeps(self, name: str, value: str) -> bool:
         is_ours = name.startswith("COUNTERFOIL_") and scrub_value(name, value) != value
-        return is_ours or name in _HOST_SECRETS or name in self.withheld
+        return is_ours or name.startswith(_NEVER_INHERITED) or name in self.withheld
 
 
 class HttpEndpoint(msgspec.Struct, frozen=True, kw_only=True):
