@@ -1,10 +1,14 @@
 """The headers that a server's HTTP requests carry: configured ones, then a provider's."""
 
+import time
 from collections.abc import Mapping
 
 from counterfoil.credentials.interface import CredentialError, HeaderProvider, Headers
 from counterfoil.sources.interface import SourceError
 from counterfoil.sources.mcp.exchange import UnauthorizedError
+
+UNUSED_SECONDS = 1.0
+"""Time for the call that asked for headers to be recorded and sent. A slower one asks again."""
 
 _NONE: Headers = {}
 
@@ -16,22 +20,23 @@ class Access:
         self._provider = provider
         self._unused: Headers | None = None
         """Fetched headers that the provider does not keep. They serve one request."""
+        self._unused_until = 0.0
 
     def is_ready(self) -> bool:
         provider = self._provider
-        return provider is None or self._unused is not None or provider.current() is not None
+        return provider is None or self._spare() is not None or provider.current() is not None
 
     async def make_ready(self) -> None:
         if not self.is_ready():
             granted = await self.grant()
             if not self.is_ready():
-                self._unused = granted
+                self._unused, self._unused_until = granted, time.monotonic() + UNUSED_SECONDS
 
     async def grant(self) -> Headers:
         """The provider's headers for one request."""
         if self._provider is None:
             return _NONE
-        granted, self._unused = self._unused, None
+        granted, self._unused = self._spare(), None
         if granted is None:
             granted = self._provider.current()
         try:
@@ -55,6 +60,9 @@ class Access:
                     "another control character. Remove it"
                 )
         return merged
+
+    def _spare(self) -> Headers | None:
+        return self._unused if time.monotonic() < self._unused_until else None
 
 
 def _lowered(headers: Headers) -> dict[str, str]:
