@@ -5,17 +5,23 @@ import json
 import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 from subprocess import PIPE
 
 import pytest
 
+from counterfoil.config.session_servers import open_session_service
+from counterfoil.connectors.service import ConnectorService
+from counterfoil.runtime.serving import serve_tcp
 from counterfoil.sdk.sessions.errors import SessionError
 from counterfoil.sdk.sessions.options import ManagedServer, Model, Servers, SessionOptions
 from counterfoil.sdk.sessions.runtime import Runtime
 from counterfoil.testing.scripted_model import ScriptedModel, ToolUse
 from tests.support import programs
 from tests.support.oauth import ProtectedDesk, decide, write_catalog
+from tests.support.receiver import running_receiver
+from tests.support.sessions import until
 
 PATIENT = {"max_attempts": 600, "poll_interval_ms": 1000, "deadline_ms": 60_000}
 
@@ -106,6 +112,72 @@ async def test_a_host_supplies_headers_and_its_failure_sends_nothing(
     assert await desk.read("calls") == ["taken", 401, "taken", 401]
     assert await desk.titles() == ["a", "b"]
     await desk.assert_no_secret_in(tmp_path, events)
+
+
+async def test_cancelling_a_poll_ends_it_in_the_runtime_and_keeps_the_consent(
+    model, desk, tmp_path, monkeypatch
+):
+    polls, poll = [], ConnectorService.continue_connection
+
+    def noting_its_task(*arguments):
+        polls.append(asyncio.current_task())
+        return poll(*arguments)
+
+    monkeypatch.setattr(ConnectorService, "continue_connection", noting_its_task)
+    catalog, ports, stop = write_catalog(tmp_path / "catalog.json", desk=desk), [], asyncio.Event()
+    opening = open_session_service(ledger=tmp_path / "calls.db", connector_catalog=str(catalog))
+    async with opening as service, asyncio.TaskGroup() as group:
+        group.create_task(serve_tcp(service, 0, None, stop, ports.append))
+        async with Runtime.tcp((await until(lambda: ports))[0]) as runtime:
+            connectors = (await runtime.create_session(options_for(model))).rpc.connectors
+            asked = await connectors.connect("work", "desk")
+            waiting = partial(connectors.continue_connection, asked.continuation_id, **PATIENT)
+            polling = asyncio.create_task(waiting())
+            await until(lambda: polls)
+            polling.cancel()
+            await until(polls[0].done)
+            assert polls[0].cancelled()
+
+            assert (await connectors.get_status()).pending_connections == 1
+            await decide(asked.consent_url, "alice")
+            assert (await waiting()).kind == "connected"
+        stop.set()
+
+
+async def test_no_credential_reaches_an_exported_trace(model, desk, tmp_path):
+    managed, tokens = ProtectedDesk(), ["canary-stale", "canary-fresh"]
+    await managed.control("set", keys={"canary-stale": "host"})
+
+    def refresh_headers(request):
+        return {"Authorization": f"Bearer {tokens.pop(0)}"}
+
+    servers = Servers(managed={"own": ManagedServer(managed.url)}, refresh_headers=refresh_headers)
+    async with running_receiver() as collector:
+        environment = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
+            "OTEL_BSP_SCHEDULE_DELAY": "20",
+            "COUNTERFOIL_TRACE_PAYLOADS": "true",
+            "COUNTERFOIL_CONNECTOR_CATALOG": str(write_catalog(tmp_path / "list.json", desk=desk)),
+        }
+        async with Runtime.stdio(ledger=tmp_path / "calls.db", env=environment) as runtime:
+            session = await runtime.create_session(options_for(model, servers=servers))
+            asked = await session.rpc.connectors.connect("work", "desk")
+            await decide(asked.consent_url, "alice")
+            await session.rpc.connectors.continue_connection(asked.continuation_id, **PATIENT)
+            await desk.control("set", expireUnder=1)
+            model.add(*filing("printer"), *filing("toner", "own"), *filing("the last"))
+            assert await session.send_and_wait("One.") == "alice filed printer"
+            await managed.control("set", keys={"canary-fresh": "host"})
+            assert await session.send_and_wait("Two.") == "host filed toner"
+            await desk.control("revoke")
+            assert (await session.send_and_wait("Three.")).startswith("Not executed")
+            await collector.posts.find(lambda post: b"the last" in post[1])
+
+    exported = b"".join(body for _, body in collector.posts.items)
+    assert all(title in exported for title in (b"printer", b"toner"))
+    assert b"canary" not in exported
+    assert await desk.read("refreshes") == 1
+    await desk.assert_no_secret_in(exported)
 
 
 @pytest.mark.parametrize("language", ["python", "node"])

@@ -1,6 +1,7 @@
 """Each real framework, with its retries on, against a model that calls again after a lost reply."""
 
 import asyncio
+import contextlib
 import importlib
 import json
 import subprocess
@@ -20,26 +21,41 @@ def _no_telemetry(monkeypatch):
 
 
 async def run_openai_agents(tools, url):
-    from agents import Agent, OpenAIChatCompletionsModel, RunConfig, Runner
+    """Its runner retries model calls. It retries only those tools that its own MCP client calls."""
+    import agents
     from openai import AsyncOpenAI
 
+    retry = agents.ModelRetrySettings(
+        max_retries=3,
+        backoff={"initial_delay": 0},
+        policy=agents.retry_policies.http_status([500]),
+    )
     async with AsyncOpenAI(base_url=url, api_key="none", max_retries=3) as client:
-        agent = Agent("clerk", model=OpenAIChatCompletionsModel("m", client), tools=tools)
-        result = await Runner.run(agent, "Go.", run_config=RunConfig(tracing_disabled=True))
+        agent = agents.Agent(
+            "clerk",
+            model=agents.OpenAIChatCompletionsModel("m", client),
+            model_settings=agents.ModelSettings(retry=retry),
+            tools=tools,
+        )
+        config = agents.RunConfig(tracing_disabled=True)
+        result = await agents.Runner.run(agent, "Go.", run_config=config)
     return result.final_output
 
 
 async def run_pydantic_ai(tools, url):
     from pydantic_ai import Agent
+    from pydantic_ai.capabilities import RetryOnModelErrors
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
     model = OpenAIChatModel("m", provider=OpenAIProvider(base_url=url, api_key="none"))
-    return (await Agent(model, tools=tools, retries=3).run("Go.")).output
+    retry = RetryOnModelErrors(max_attempts=4, initial_delay=0.01)
+    return (await Agent(model, tools=tools, retries=3, capabilities=[retry]).run("Go.")).output
 
 
 async def run_agent_framework(tools, url):
-    from agent_framework import Agent
+    """It leaves retries to middleware, which can wrap one tool call or a whole run."""
+    from agent_framework import Agent, agent_middleware, function_middleware
     from agent_framework.openai import OpenAIChatCompletionClient
 
     client = OpenAIChatCompletionClient(
@@ -48,16 +64,28 @@ async def run_agent_framework(tools, url):
         api_key="none",
         function_invocation_configuration={"max_consecutive_errors_per_request": 3},
     )
-    return (await Agent(client, tools=tools).run("Go.")).text
+    middleware = [agent_middleware(retrying()), function_middleware(retrying())]
+    return (await Agent(client, tools=tools, middleware=middleware).run("Go.")).text
+
+
+def retrying():
+    async def retry(context, call_next):
+        for _ in range(3):
+            with contextlib.suppress(Exception):
+                return await call_next()
+        return await call_next()
+
+    return retry
 
 
 def langchain_agent(tools, url):
     from langchain.agents import create_agent
-    from langchain.agents.middleware import ToolRetryMiddleware
+    from langchain.agents.middleware import ModelRetryMiddleware, ToolRetryMiddleware
     from langchain_openai import ChatOpenAI
 
     model = ChatOpenAI(model="m", base_url=url, api_key="none", max_retries=3)
-    return create_agent(model, tools, middleware=[ToolRetryMiddleware(max_retries=3)])
+    middleware = [ModelRetryMiddleware(initial_delay=0), ToolRetryMiddleware(max_retries=3)]
+    return create_agent(model, tools, middleware=middleware)
 
 
 async def run_langchain(tools, url):
@@ -98,6 +126,23 @@ async def test_a_lost_reply_is_one_ticket_and_the_model_reads_unconfirmed(
     for told in (first, second):
         assert "unconfirmed" in told.lower()
         assert operation.id in told
+
+
+async def test_a_run_that_is_retried_from_its_start_makes_no_second_ticket(
+    shared_desk, proxy, ledger, title
+):
+    from counterfoil.sdk.adapters.agent_framework import as_tools
+
+    proxy.cut("create_plain_ticket")
+    create = ToolUse("create_plain_ticket", {"title": title})
+    with ScriptedModel(create, ModelFailure(400, "no"), create, "Unsure.") as model:
+        async with counterfoil.open({"mcpServers": {"desk": proxy.entry}}, ledger) as tools:
+            assert await run_agent_framework(as_tools(await tools.list()), model.url) == "Unsure."
+
+    assert len(shared_desk.tickets(title)) == len(shared_desk.arrivals(title)) == 1
+    [told] = model.requests[-1].tool_results
+    assert told.startswith("Unconfirmed")
+    assert "was held" in told
 
 
 async def test_with_a_lookup_the_model_reads_that_the_ticket_exists(

@@ -40,6 +40,16 @@ async def test_a_server_that_ignores_the_probe_is_initialized(pair, monkeypatch)
     assert not server.received("notifications/cancelled")
 
 
+async def test_a_late_answer_to_the_probe_is_worth_no_warning(pair, monkeypatch, caplog):
+    monkeypatch.setattr(handshake, "SILENCE_SECONDS", 0)
+    server, source = pair(scripts={"server/discover": [["wait", "late"], "error", "effect"]})
+    await source.connect(MODERN)
+    server.open("late")
+    await eventually(lambda: server.effects)
+    await call(source, caller=MODERN)
+    assert "skipped" not in caplog.text
+
+
 async def test_a_slow_modern_server_is_not_taken_for_a_legacy_one(pair, monkeypatch):
     monkeypatch.setattr(handshake, "SILENCE_SECONDS", 0)
     _, source = pair(eras=["modern"])
