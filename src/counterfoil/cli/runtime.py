@@ -35,7 +35,6 @@ _SDK_LEVELS = {"none": "error", "all": "debug", "default": "info"}
 @ledger_option
 @click.option(
     "--connectors",
-    "--connector-catalog",
     "catalog",
     metavar="FILE|URL",
     help="Turn on the experimental connector methods, with this catalog.",
