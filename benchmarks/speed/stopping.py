@@ -1,12 +1,18 @@
-"""How long Stop takes to reach a host's handler while a thousand other calls are in flight."""
+"""How long Stop takes to reach a host's handler while a thousand other calls are in flight.
+
+The host is the stock Python Copilot SDK. Our own cancels its handlers without a round trip.
+"""
 
 import asyncio
+import os
 import statistics
 import time
 from functools import partial
 
-import counterfoil
-from benchmarks.speed.processes import scratch
+from copilot import CopilotClient, RuntimeConnection, define_tool
+from pydantic import BaseModel
+
+from benchmarks.speed.processes import COUNTERFOIL, scratch
 from benchmarks.speed.report import Rounds
 from benchmarks.speed.scale import slow_disk_environment
 from counterfoil.testing import ScriptedModel, ToolUse
@@ -31,17 +37,20 @@ def _run(*, slow):
 
     with scratch() as directory, ScriptedModel(otherwise=ask_for_calls) as model:
         environment = slow_disk_environment(directory) if slow else {}
-        runtime = counterfoil.Runtime.stdio(ledger=directory / "ledger.db", env=environment)
-        return asyncio.run(_measure(runtime, model.url))
+        environment["COUNTERFOIL_LEDGER"] = str(directory / "ledger.db")
+        return asyncio.run(_measure(os.environ | environment, model.url))
 
 
-async def _measure(runtime, model_url):
+class Numbered(BaseModel):
+    number: int
+
+
+async def _measure(environment, model_url):
     started, signalled = asyncio.Queue(), asyncio.Queue()
 
-    @counterfoil.tool
-    async def block(number: int) -> str:
-        """Wait to be cancelled."""
-        started.put_nowait(number)
+    @define_tool(description="Wait to be cancelled.", skip_permission=True)
+    async def block(call: Numbered) -> str:
+        started.put_nowait(call.number)
         try:
             await asyncio.Event().wait()
         finally:
@@ -49,17 +58,16 @@ async def _measure(runtime, model_url):
         return "never"
 
     async def start_calls(first, count):
-        session = await runtime.create_session(options)
+        session = await runtime.create_session(**options)
         await session.send(f"{first} {count}")
         for _ in range(count):
             await started.get()
         return session
 
-    options = counterfoil.SessionOptions(
-        model=counterfoil.Model("any", base_url=model_url), tools=[block]
-    )
+    options = {"model": "any", "provider": {"base_url": model_url}, "tools": [block]}
+    connection = RuntimeConnection.for_stdio(path=f"{COUNTERFOIL}-runtime")
     pings, stops = [], []
-    async with runtime:
+    async with CopilotClient(connection=connection, env=environment) as runtime:
         for _ in range(STOPS):
             await asyncio.sleep(PAUSE_S)
             start = time.perf_counter()
@@ -70,7 +78,6 @@ async def _measure(runtime, model_url):
         for session in [await start_calls(BACKGROUND + n, 1) for n in range(STOPS)]:
             await asyncio.sleep(PAUSE_S)
             start = time.perf_counter()
-            # The host asks on the wire, as a stock SDK does, so the signal takes the round trip.
             await session.abort()
             stops.append((await signalled.get() - start) * 1e3)
     return {
