@@ -303,3 +303,17 @@ async def test_the_callers_key_outranks_a_key_argument_that_is_made_anew(rig):
     await rig.finished(node.call(arguments=b'{"key":"p"}', key="order-17"))
     assert (await node.call(arguments=b'{"key":"q"}', key="order-17")).verdict == "replayed"
     assert rig.desk.tickets == [{"key": "p"}]
+
+
+@pytest.mark.parametrize("written", [False, True])
+async def test_an_answer_is_handed_over_only_once_its_door_has_written_it(rig, written):
+    node = await rig.node()
+    call = node.call(confirms_delivery=True)
+    await rig.finished(call)
+    if written:
+        call.delivered()
+    assert ("told" in await node.facts()) is written
+    await node.crash()
+    again = (await rig.node()).call()
+    await (rig.finished(again) if written else again)
+    assert len(rig.desk.tickets) == 1 + written

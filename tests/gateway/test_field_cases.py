@@ -1,12 +1,21 @@
 """Failures that users have reported against other gateways, each through a real process."""
 
 import asyncio
+import json
+import subprocess
 import sys
 
 import pytest
 
 from counterfoil.wire.messages import MAX_MESSAGE_BYTES
-from tests.support.gateway import operation_of, running_gateway, text_of, write_config
+from tests.support.gateway import (
+    operation_of,
+    running_gateway,
+    serve_command,
+    text_of,
+    write_config,
+)
+from tests.support.upstream import eventually
 
 
 def held(gate="go"):
@@ -216,3 +225,27 @@ async def test_a_credential_that_a_server_echoes_is_not_stored(bench, tmp_path):
         assert token in (await gateway.call("write", key="k"))["error"]["message"]
         assert "[redacted] has expired" in text_of(await gateway.call("write", key="k"))
     assert token.encode() not in ledger.read_bytes()
+
+
+async def test_a_reply_that_was_not_written_whole_before_a_kill_is_given_again(bench):
+    desk = bench.server()
+    bench.configure()
+    arguments = {"script": ["effect", ["sized", 900_000]]}  # more than a pipe holds
+    call = {"name": "write", "arguments": arguments}
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(serve_command(bench.config, bench.ledger), **pipes) as process:
+        process.stdin.write(json.dumps(request).encode() + b"\n")
+        process.stdin.flush()
+        assert process.stdout.read(1) == b"{"
+        # This write's commits carry along whatever was noted of the first.
+        request["id"], call["arguments"] = 2, {"script": ["effect", "reply"]}
+        process.stdin.write(json.dumps(request).encode() + b"\n")
+        process.stdin.flush()
+        await eventually(lambda: len(desk.effects) == 2)
+        process.kill()
+
+    again = await (await bench.serve()).call("write", arguments)
+
+    assert len(desk.effects) == 2
+    assert operation_of(again)["replayed"] is True

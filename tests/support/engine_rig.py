@@ -202,7 +202,7 @@ class Node:
 
 class Pending:
     def __init__(self, answered, waiter):
-        self.answered, self.stop = answered, waiter.stop
+        self.answered, self.stop, self.delivered = answered, waiter.stop, waiter.delivered
 
     def __await__(self):
         return self.answered.__await__()

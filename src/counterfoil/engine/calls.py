@@ -40,6 +40,8 @@ class Call(msgspec.Struct):
 
     A door that stores it first can find the operation after a crash.
     """
+    confirms_delivery: bool = False
+    """The door writes the answer later, and it counts as handed over only at `delivered`."""
 
 
 class Verdict(StrEnum):

@@ -45,6 +45,9 @@ class Stoppable(Protocol):
     def stop(self, reason: StopReason = "stop") -> None:
         """The caller no longer waits. After the answer, it means that the answer did not arrive."""
 
+    def delivered(self) -> None:
+        """The answer has been written, for a call that `confirms_delivery`."""
+
 
 async def wait_for_answer(submit: Callable[[Callable[[Answer], None]], Stoppable]) -> Answer:
     """Make a submitted call awaitable. Cancelling the wait is Stop."""

@@ -195,12 +195,7 @@ class Repeat:
             answer = answers.describe(earlier, reply, repeat=True)
         else:
             answer = answers.held(earlier, policy, now)
-        self._answer(answer, earlier)
-
-    def _answer(self, answer: Answer, earlier: Operation) -> None:
-        record = Record(earlier)
-        self._waiter.answer(answer, record)
-        self._core.journal.save(record)
+        self._waiter.answer(answer, Record(earlier))
 
     # Joining
 
@@ -223,7 +218,9 @@ class Repeat:
         if earlier.awaiting == "input" or (earlier.awaiting == "task" and self._takes_tasks()):
             reply = await stored_reply(self._core.ledger, earlier)
             if reply is not None:
-                self._answer(Answer(Verdict.REPLY, earlier, reply, replayed=True), earlier)
+                self._waiter.answer(
+                    Answer(Verdict.REPLY, earlier, reply, replayed=True), Record(earlier)
+                )
                 return True
         if self._joined is None:
             self._joined = Record(earlier)
@@ -321,7 +318,7 @@ class Repeat:
             return False
         if earlier is not None:
             if choice is None and earlier.awaiting == "approval" and self._is_same_call(earlier):
-                self._answer(answers.describe(earlier, repeat=True), earlier)
+                self._waiter.answer(answers.describe(earlier, repeat=True), Record(earlier))
                 return True
             if not await self._supersede(earlier):
                 return False

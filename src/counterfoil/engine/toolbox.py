@@ -47,6 +47,10 @@ class _Deferred:
     def operation_id(self) -> str | None:
         return None if self.waiter is None else self.waiter.operation_id
 
+    def delivered(self) -> None:
+        if self.waiter is not None:
+            self.waiter.delivered()
+
     def stop(self, reason: StopReason = "stop") -> None:
         if self.waiter is not None:
             self.waiter.stop(reason)

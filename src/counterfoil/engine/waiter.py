@@ -30,6 +30,7 @@ class Waiter:
         "_answers_before",
         "_deliver",
         "_told",
+        "_unconfirmed",
         "approved_by",
         "call",
         "core",
@@ -80,6 +81,7 @@ class Waiter:
         self.unreachable: SourceError | None = None
         self._deliver: Callable[[Answer], None] | None = deliver
         self._told: Record | None = None
+        self._unconfirmed: Evidence | None = None
         self._answers_before = core.answers_given
         waiting.add(self)
 
@@ -96,12 +98,26 @@ class Waiter:
                 on_stop(self, reason)
         elif self._told is not None:
             record, self._told = self._told, None
+            if self._unconfirmed is not None:
+                self._unconfirmed = None
+                self.leave(record, reason)
             record.add(self.evidence(Fact.MISSED, reason))
             missed, fingerprint = self.core.missed, record.operation.fingerprint
             missed.add(fingerprint)
             self.core.journal.save(
                 record, lambda error: None if error else missed.discard(fingerprint)
             )
+
+    def delivered(self) -> None:
+        """The answer has left this process. Recording that sooner would lose it in a crash."""
+        told, record, self._unconfirmed = self._unconfirmed, self._told, None
+        if told is not None and record is not None:
+            record.add(told)
+            if told.with_reply and record.operation.fingerprint and record.operation.settled:
+                self.core.note_answered(record.operation)
+            # Another process waits a moment for a counted caller's hand-over, but not for a replay.
+            journal = self.core.journal
+            (journal.save_soon if told.ends_wait else journal.save)(record)
 
     def answer(self, answer: Answer, record: Record | None = None) -> None:
         """Hand over the answer, and note on the record that it was."""
@@ -127,11 +143,9 @@ class Waiter:
             if verdict is Verdict.SETTLED and answer.replayed:
                 # This is all that there is to give, and the repeat did not run.
                 told.kind, told.with_reply = Fact.HELD, True
-            record.add(told)
-            if told.with_reply and record.operation.fingerprint and record.operation.settled:
-                self.core.note_answered(record.operation)
-            self.core.journal.save_soon(record)
-            self._told = record
+            self._told, self._unconfirmed = record, told
+            if not self.call.confirms_delivery:
+                self.delivered()
             answer.has_output_schema = self.treatment.has_output_schema
         try:
             deliver(answer)

@@ -120,6 +120,8 @@ class Exchange:
         """Answer the present request. `call` is stopped if the answer does not get through."""
         outlet, self.outlet = self.outlet, None
         if outlet is None:
+            if call is not None:
+                call.stop("disconnect")
             return
         self.session.answered(self, call)
         if is_error:
@@ -141,6 +143,9 @@ class Exchange:
             self.session.answered(self, None)
             outlet.finish(None)
         self.session.gateway.ended(self)
+
+    def delivered(self) -> None:
+        """A round of questions was written. The call goes on, so there is nothing to record."""
 
     # What follows is the `Channel`.
 

@@ -10,6 +10,9 @@ class Answered(Protocol):
 
     def stop(self, reason: StopReason) -> None: ...
 
+    def delivered(self) -> None:
+        """The last byte of the reply is with the operating system."""
+
 
 class Outlet(Protocol):
     """The way back for one request, or for what belongs to no request."""
@@ -26,7 +29,7 @@ class Outlet(Protocol):
     ) -> None:
         """Send a request's reply, or None if it was cancelled.
 
-        If the reply cannot be written, now or later, `call` is stopped: it was not handed over.
+        `call` hears when the reply has been written. If it cannot be, `call` is stopped.
         """
 
 
@@ -57,6 +60,10 @@ class Batch:
         if not self._expected:
             replies, self._replies = self._replies, []
             self._outlet.finish(b"[%b]" % b",".join(replies) if replies else None, None, self)
+
+    def delivered(self) -> None:
+        for call in self._calls:
+            call.delivered()
 
     def stop(self, reason: StopReason = "stop") -> None:
         for call in self._calls:

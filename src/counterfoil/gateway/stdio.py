@@ -1,7 +1,9 @@
 """The gateway on its own stdin and stdout: one caller, for the life of the process."""
 
+import asyncio
 import logging
 import os
+from collections import deque
 from collections.abc import Callable
 
 from counterfoil.config.model import Config
@@ -16,6 +18,9 @@ from counterfoil.wire.pipes import connect_pipes
 
 logger = logging.getLogger(__name__)
 
+SLOW_READER_POLL_SECONDS = 0.02
+"""Transports do not say when a buffered write ends, so it is looked for."""
+
 
 class StdioDoor:
     """The peer's handler, and the outlet of every request. Input pauses while output is unread."""
@@ -24,12 +29,16 @@ class StdioDoor:
 
     def __init__(self, descriptors: tuple[int, int]) -> None:
         self._descriptors = descriptors
+        self._unwritten: deque[tuple[int, Answered]] = deque()
+        """Calls, each with the place in the output at which its reply ends."""
+        self._look_again: asyncio.TimerHandle | None = None
 
     async def open(self, gateway: Gateway, on_end: Callable[[], None]) -> None:
         self._on_end = on_end
         self._session = Session(gateway, LOCAL.principal, self)
         self._peer = Peer(self, Lines(gateway.options.limits.max_message_bytes))
         self._peer.on_batch = self._on_batch
+        self._peer.on_flush = self._confirm_written
         for upstream in gateway.directory.upstreams:
             upstream.source.start_early()
         if os.isatty(self._descriptors[0]):
@@ -41,8 +50,11 @@ class StdioDoor:
 
     async def close(self) -> None:
         await self._peer.aclose()
+        self._unwritten.clear()
 
     def on_message(self, message: Message | Unreadable) -> None:
+        if self._look_again is not None:  # The caller may have read a long reply and called again.
+            self._confirm_written()
         self._session.receive(message, self)
 
     def on_unreadable(self, problem: Unreadable) -> None:
@@ -68,5 +80,20 @@ class StdioDoor:
     def finish(
         self, reply: bytes | None, error_code: int | None = None, call: Answered | None = None
     ) -> None:
-        if reply is not None and not self._peer.send(reply) and call is not None:
+        sent = reply is not None and self._peer.send(reply)
+        if call is not None and sent:
+            self._unwritten.append((self._peer.queued_bytes, call))
+        elif call is not None:
             call.stop("disconnect")
+
+    def _confirm_written(self) -> None:
+        unwritten, written = self._unwritten, self._peer.written_bytes
+        while unwritten and unwritten[0][0] <= written:
+            unwritten.popleft()[1].delivered()
+        if unwritten and self._look_again is None:
+            loop = asyncio.get_running_loop()
+            self._look_again = loop.call_later(SLOW_READER_POLL_SECONDS, self._poll)
+
+    def _poll(self) -> None:
+        self._look_again = None
+        self._confirm_written()

@@ -100,6 +100,7 @@ class Tools:
             trace_id = trace[1].decode()
         request_id = str(exchange.id) if isinstance(exchange.id, float) else exchange.id
         call = Call(name, arguments, exchange.caller, key, request_id, extra, exchange, trace_id)
+        call.confirms_delivery = True
         exchange.waiter = self._toolbox.submit(call, partial(self._deliver, exchange, number))
         if exchange.modern and exchange.session.gateway.round_states:
             _take_over_questions(exchange)
@@ -124,6 +125,8 @@ class Tools:
         try:
             if exchange.modern:
                 return Reply("input_required", await vetted(exchange, body))
+            if exchange.waiter is not None:  # We put the question, and make the next call.
+                exchange.waiter.delivered()
             params = await next_round(exchange, exchange.params, body, number)
         except RpcError as error:
             return _unanswered(body, error)

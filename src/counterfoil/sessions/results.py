@@ -85,9 +85,6 @@ async def _recall(shared: Shared, call_id: str, operation_id: str | None) -> Too
     engine = shared.engine
     try:
         answer = await engine.recall(operation_id) if operation_id else None
-        if operation_id and answer is not None and answer.verdict is Verdict.RUNNING:
-            # A Stop of a moment ago ends the attempt in a commit that follows the one just awaited.
-            answer = await engine.recall(operation_id)
     except LedgerError:
         text = (
             "Unconfirmed: the call was interrupted, and its record cannot be read just now. It may"

@@ -8,7 +8,7 @@ from opentelemetry.trace import SpanKind, Tracer
 from counterfoil.engine.calls import Answer, Call, StopReason, Verdict
 from counterfoil.engine.core import Core
 from counterfoil.engine.journal import Record
-from counterfoil.engine.payloads import to_store
+from counterfoil.engine.payloads import reply_to_store, to_store
 from counterfoil.engine.server import Server
 from counterfoil.engine.waiter import Waiter
 from counterfoil.operations.evidence import Outcome
@@ -87,11 +87,11 @@ class TracedWaiter(Waiter):
             attributes.mark_failed(span, "tool_error")
 
     def _add_payloads(self, answer: Answer) -> None:
-        redact, arguments = self.treatment.policy.redact, self.call.arguments
+        policy, arguments = self.treatment.policy, self.call.arguments or b"{}"
         payloads = {
-            "gen_ai.tool.call.arguments": to_store(arguments, redact, None),
+            "gen_ai.tool.call.arguments": to_store(arguments, policy.redact),
             "gen_ai.tool.call.result": answer.reply
-            and to_store(answer.reply.body, redact, arguments),
+            and reply_to_store(answer.reply, policy, arguments),
         }
         for name, body in payloads.items():
             if body:

@@ -55,7 +55,11 @@ class Peer(asyncio.Protocol):
         """The other side is not reading. Drop what can be dropped."""
         self.on_batch: Callable[[list[Message | Unreadable]], None] | None = None
         """Takes a batch whole. Without it, the handler gets one message at a time."""
+        self.on_flush: Callable[[], None] | None = None
+        self.queued_bytes = 0
+        """All that `send` has ever accepted."""
         self.input_ended = asyncio.Event()
+        self._flushed_bytes = self._written_bytes = 0
         self._framing = framing or Lines()
         self._throttle = throttle
         self._loop = asyncio.get_running_loop()
@@ -75,13 +79,22 @@ class Peer(asyncio.Protocol):
             return 0
         return self._writer.get_write_buffer_size()
 
+    @property
+    def written_bytes(self) -> int:
+        """How much of `queued_bytes` is known to have reached the operating system."""
+        if self._writer is not None and not self._writer.is_closing():
+            self._written_bytes = self._flushed_bytes - self._writer.get_write_buffer_size()
+        return self._written_bytes
+
     def send(self, message: bytes) -> bool:
         """Queue an encoded message. False if the output is known to be closed."""
         if not self._writable:
             return False
         if not self._outbox:
             self._loop.call_soon(self.flush)
-        self._outbox.append(self._framing.frame(message))
+        frame = self._framing.frame(message)
+        self._outbox.append(frame)
+        self.queued_bytes += len(frame)
         return True
 
     def respond(self, request_id: RequestId, result: Json) -> bool:
@@ -116,6 +129,9 @@ class Peer(asyncio.Protocol):
             self._outbox.clear()
             if not self._writer.is_closing():
                 self._writer.write(data)
+                self._flushed_bytes = self.queued_bytes
+                if self.on_flush is not None:
+                    self.on_flush()
 
     def close_output(self) -> None:
         """Write what is queued, then end the output. Pipes can still be read."""

@@ -192,6 +192,7 @@ class Endpoint:
                 statuses = _MODERN_STATUS if session is None else _LEGACY_STATUS
                 status = statuses.get(stream.error_code, 200)
                 await respond(request.send, status, stream.reply, headers)
+                stream.written()
         finally:
             self._open.discard(stream)
 

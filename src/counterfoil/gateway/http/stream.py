@@ -86,6 +86,10 @@ class Stream:
         else:
             self._wake()
 
+    def written(self) -> None:
+        if self._call is not None:
+            self._call.delivered()
+
     def keep_alive(self) -> None:
         """Called at intervals. A response that stays quiet for a whole one gets a comment."""
         if self.quiet and self.accepts_events:
@@ -154,6 +158,7 @@ class Stream:
             chunk = (chunk + self._take_events()) or b": keep-alive\n\n"
             await send({"type": "http.response.body", "body": chunk, "more_body": not finished})
             if finished:
+                self.written()
                 return True
             if not await self.wait(receive):
                 await send({"type": "http.response.body"})
