@@ -58,10 +58,8 @@ def million(rounds, seconds, calls=1_000_000):
 def large(rounds, seconds):
     def measure(size):
         with scratch() as directory:
-            with processes.over_stdio(command_of(OURS, write_config(directory))) as (
-                driver,
-                process,
-            ):
+            command = command_of(OURS, write_config(directory))
+            with processes.over_stdio(command) as (driver, process):
                 driver.rate("write", calls=100, in_flight=1)
                 before = _peak_mib(process)
                 times = [driver.time_one_ms("write", size) for _ in range(15)]
