@@ -30,9 +30,9 @@ def refused(why: object, cause: BaseException | None = None) -> Answer:
     return Answer(Verdict.REFUSED, None, text=text, cause=cause)
 
 
-def unjudged(cause: Exception) -> Answer:
-    """The ledger failed, so nothing is known of whether the call repeats another."""
-    answer = refused(cause, cause)
+def unjudged(why: Exception | str) -> Answer:
+    """A refusal before the ledger could say whether the call repeats another."""
+    answer = refused(why, why if isinstance(why, Exception) else None)
     answer.text += " If this repeats an earlier call, that one may still have taken effect."
     return answer
 

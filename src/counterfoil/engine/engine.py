@@ -7,17 +7,15 @@ from contextlib import suppress
 from typing import Protocol, Self
 
 from counterfoil.engine import answers
+from counterfoil.engine.admission import Admission, origin_note
 from counterfoil.engine.calls import Answer, Call, StopReason, Verdict
-from counterfoil.engine.core import Core, Settings, as_source_error
-from counterfoil.engine.flight import Flight, Flights
+from counterfoil.engine.core import Core, Settings
 from counterfoil.engine.journal import Observer, Record
 from counterfoil.engine.lookups import Lookups
 from counterfoil.engine.payloads import reply_to_store
-from counterfoil.engine.recovery import Recovery
-from counterfoil.engine.repeats import Repeat, standing_release, stored_reply
+from counterfoil.engine.repeats import standing_release, stored_reply
 from counterfoil.engine.server import Server
 from counterfoil.engine.tracing import Tracer
-from counterfoil.engine.waiter import Waiter
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.interface import History, Ledger, LedgerError, Query
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
@@ -65,11 +63,8 @@ class Engine:
         self.ledger = core.ledger
         self._core = core
         self._lookups = Lookups(core)
-        self._flights = Flights(core, self._lookups, self._judge_as_repeat)
-        self._recovery = Recovery(self._flights)
-        self._waiting: set[Waiter] = set()
-        self._new_waiter = Waiter if core.tracer is None else core.tracer.waiter
-        self._origins_noted: set[str] = set()
+        self._admission = Admission(core, self._lookups)
+        self._flights, self._recovery = self._admission.flights, self._admission.recovery
 
     @classmethod
     async def start(
@@ -108,86 +103,10 @@ class Engine:
 
     def submit(self, server: Server, call: Call, deliver: Callable[[Answer], None]) -> Stoppable:
         """Start a call. `deliver` gets its answer, at most once, and never before this returns."""
-        core = self._core
-        waiter = self._new_waiter(core, server, call, deliver, self._waiting)
-        if core.closing:
-            self._refuse(waiter, "counterfoil is shutting down. Call again once it is back")
-        elif len(self._waiting) > (limit := core.settings.max_in_flight):
-            self._waiting.discard(waiter)
-            self._refuse(
-                waiter, f"The limit of {limit} calls in flight is reached. Call again later"
-            )
-        elif server.source.snapshot(call.caller) is None:
-            connecting = core.spawn(self._connect_and_admit(waiter))
-            waiter.on_stop = lambda _, reason: self._stop_unadmitted(waiter, reason, connecting)
-        else:
-            self._admit(waiter)
-        waiter.submitted = True
-        return waiter
+        return self._admission.submit(server, call, deliver)
 
     async def call(self, server: Server, call: Call) -> Answer:
         return await wait_for_answer(lambda deliver: self.submit(server, call, deliver))
-
-    async def _connect_and_admit(self, waiter: Waiter) -> None:
-        """The tool's own description bears on its policy, so the first call waits for it."""
-        try:
-            await waiter.server.source.connect(waiter.call.caller)
-        except Exception as error:
-            waiter.unreachable = as_source_error(error)
-        self._admit(waiter)
-
-    def _stop_unadmitted(
-        self, waiter: Waiter, reason: StopReason, connecting: asyncio.Task[None]
-    ) -> None:
-        connecting.cancel()
-        with suppress(ValueError):
-            waiter.plan()
-            record = waiter.new_record()
-            waiter.leave(record, reason)
-            record.add(Evidence(Fact.UNSENT, self._core.now(), detail="the server was starting"))
-
-    def _admit(self, waiter: Waiter) -> None:
-        try:
-            waiter.plan()
-        except ValueError as error:
-            self._refuse(waiter, f"The call cannot be used: {error}", error)
-            return
-        identity, extra = waiter.identity, waiter.call.extra
-        if waiter.effect != "read":
-            if waiter.scope not in self._origins_noted:
-                self._note_origin(waiter)
-            missed = identity.fingerprint in self._core.missed
-            if missed or waiter.treatment.policy.approve or "requestState" in extra:
-                self._judge_as_repeat(waiter)
-                return
-            claim = identity.fingerprint if waiter.matches_earlier else identity.key_digest
-            flight = self._flights.by_claim.get(claim) if claim else None
-            if flight is not None:
-                same = waiter.matches_earlier or flight.first.identity.content == identity.content
-                if same and flight.joinable:
-                    flight.join(waiter)
-                else:
-                    self._judge_as_repeat(waiter)
-                return
-        Flight(self._flights, waiter, waiter.new_record(), extra).begin()
-
-    def _judge_as_repeat(self, waiter: Waiter) -> None:
-        Repeat(self._flights, self._recovery, waiter)
-
-    def _refuse(self, waiter: Waiter, why: str, cause: Exception | None = None) -> None:
-        waiter.on_stop = None
-        waiter.answer(answers.refused(why, cause))
-
-    def _note_origin(self, waiter: Waiter) -> None:
-        async def note(name: str, origin: str) -> None:
-            try:
-                await self.ledger.set_note(name, origin)
-            except LedgerError:
-                self._origins_noted.discard(waiter.scope)
-
-        if waiter.server.origin is not None:
-            self._origins_noted.add(waiter.scope)
-            self._core.spawn(note(f"origin:{waiter.scope}", waiter.server.origin))
 
     # Asking
 
@@ -200,7 +119,7 @@ class Engine:
         return await self.ledger.select(query)
 
     async def origin_of(self, operation: Operation) -> str | None:
-        return await self.ledger.note(f"origin:{operation.scope}")
+        return await self.ledger.note(origin_note(operation.scope))
 
     async def recall(self, operation_id: str) -> Answer | None:
         """What is known of an operation now. None if it was never recorded, and so never sent."""
@@ -218,12 +137,11 @@ class Engine:
             return Answer(Verdict.REPLY, operation, reply)
         return answers.describe(operation, reply)
 
-    def note_told(self, operation: Operation, how: str, *, with_reply: bool = False) -> None:
+    def note_told(self, operation: Operation, how: str) -> None:
         """Record that its caller learned this outcome by another way than a call's answer."""
-        if not operation.told or (with_reply and not operation.handed_over):
+        if not operation.told:
             record = Record(operation)
             told = Evidence(Fact.TOLD, self._core.now(), outcome=operation.outcome, detail=how)
-            told.with_reply = with_reply
             record.add(told)
             self._core.journal.save(record)
 
@@ -379,7 +297,7 @@ class Engine:
 
     async def idle(self, server: Server | None = None) -> None:
         """Wait until no call is under way, on one server or on all."""
-        while any(server in (None, waiter.server) for waiter in self._waiting) or any(
+        while any(server in (None, waiter.server) for waiter in self._admission.waiting) or any(
             server in (None, flight.first.server) for flight in self._flights.by_id.values()
         ):
             await asyncio.sleep(_IDLE_POLL_S)
@@ -405,8 +323,10 @@ class Engine:
                 *flights.listening,
             ]:
                 stopping.shut_down()
-            for waiter in list(self._waiting):
-                self._refuse(waiter, "counterfoil shut down before it could answer this call")
+            for waiter in list(self._admission.waiting):
+                self._admission.refuse(
+                    waiter, "counterfoil shut down before it could answer this call"
+                )
             await self._core.journal.close()
             await self._core.cancel_tasks()
         finally:
