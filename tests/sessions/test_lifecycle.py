@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 import time
 
 import pytest
@@ -144,16 +146,21 @@ async def test_the_operators_policy_outranks_the_hosts(model, location):
     assert model.requests[0].tool_names == ["b", "counterfoil_status"]
 
 
-async def test_the_service_closes_after_its_tasks_were_cancelled(model, location):
-    """`asyncio.run` does this when it ends."""
+async def leave_a_call_unanswered(model, location):
+    """Every task of the service is cancelled in mid-call, as `asyncio.run` does when it ends."""
     model.add(ToolUse("write"))
     async with open_session_service(ledger=location) as service:
         others = asyncio.all_tasks()
         host = await Host(service, model).create(tool())
         await host.send()
-        await host.requested()
+        request = await host.requested()
         for task in asyncio.all_tasks() - others:
             task.cancel()
+    return host, request
+
+
+async def test_the_service_closes_after_its_tasks_were_cancelled(model, location):
+    host, _ = await leave_a_call_unanswered(model, location)
     assert len(host.seen["external_tool.completed"]) == 1
     async with open_session_service(ledger=location) as service:
         assert (await Host(service, model).resume()).codes() == ["unconfirmed"]
@@ -177,14 +184,7 @@ async def test_a_policys_secrets_are_not_stored_and_its_account_is(host, service
 
 
 async def test_a_call_whose_record_was_pruned_is_not_said_to_have_sent_nothing(model, location):
-    model.add(ToolUse("write"))
-    async with open_session_service(ledger=location) as service:
-        others = asyncio.all_tasks()
-        host = await Host(service, model).create(tool())
-        await host.send()
-        request = await host.requested()
-        for task in asyncio.all_tasks() - others:
-            task.cancel()
+    _, request = await leave_a_call_unanswered(model, location)
     config = {"counterfoil": {"retention": 0.001}}
     async with open_session_service(config=[config], ledger=location) as service:
         host = Host(service, model)
@@ -193,3 +193,22 @@ async def test_a_call_whose_record_was_pruned_is_not_said_to_have_sent_nothing(m
         assert (await host.resume()).codes() == ["unconfirmed"]
         await host.ask()
     assert "no records that old" in model.requests[-1].tool_results[0]
+
+
+async def test_nor_is_one_that_the_command_pruned_within_the_retention(model, location):
+    _, request = await leave_a_call_unanswered(model, location)
+    async with open_session_service(ledger=location) as service:
+        await Host(service, model).operation(request, "resolve", outcome="executed", why="Seen.")
+
+    # Two days on, when no repeat could match it. The milder prune must not undo the other's note.
+    for age, deleted in (("1h", 1), ("30d", 0)):
+        program = (
+            "import time; now = time.time; time.time = lambda: now() + 2 * 86400\n"
+            "import runpy; runpy.run_module('counterfoil', run_name='__main__')"
+        )
+        command = ["-c", program, "ledger", "prune", "--older-than", age, "--ledger", location]
+        said = await asyncio.to_thread(subprocess.check_output, [sys.executable, *command])
+        assert said.startswith(b"Deleted %d operations" % deleted)
+
+    async with open_session_service(ledger=location) as service:
+        assert (await Host(service, model).resume()).codes() == ["unconfirmed"]

@@ -25,6 +25,7 @@ from counterfoil.ledger.opening import open_ledger
 from counterfoil.ledger.sqlite import SqliteLedger
 from counterfoil.ledger.verification import fault_in
 from counterfoil.operations.policy_reader import PolicyError, read_seconds
+from counterfoil.sessions.pruning import note_pruning
 
 Item = TypeVar("Item")
 
@@ -61,6 +62,8 @@ def prune(older_than: float, payloads_only: bool, ledger: str | None) -> None:
     async def run(opened: Ledger) -> None:
         step = opened.expire_payloads if payloads_only else opened.prune
         before, total = time.time() - older_than, 0
+        if not payloads_only:
+            await note_pruning(opened, before)
         with _progress("Pruning", None) as advance:
             while older_than != math.inf and (count := await step(before, _PRUNE_BATCH)):
                 total += count

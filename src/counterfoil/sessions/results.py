@@ -22,6 +22,7 @@ from counterfoil.protocols.copilot.events import (
 from counterfoil.sessions.conversation import Conversation, Place
 from counterfoil.sessions.journal import Emit
 from counterfoil.sessions.permissions import CANCELLED
+from counterfoil.sessions.pruning import pruned_before
 from counterfoil.sessions.shared import Shared
 from counterfoil.sources.host import handler_error_of
 
@@ -85,6 +86,8 @@ async def _recall(shared: Shared, call_id: str, operation_id: str | None) -> Too
     engine = shared.engine
     try:
         answer = await engine.recall(operation_id) if operation_id else None
+        if answer is None:
+            return await _unrecorded(shared, call_id, operation_id)
     except LedgerError:
         text = (
             "Unconfirmed: the call was interrupted, and its record cannot be read just now. It may"
@@ -92,17 +95,15 @@ async def _recall(shared: Shared, call_id: str, operation_id: str | None) -> Too
         )
         failure = ToolFailure(text, "unconfirmed")
         return ToolComplete(call_id, False, None, failure, Receipt(operation_id, "unconfirmed"))
-    if answer is None:
-        return _unrecorded(call_id, operation_id, shared.retention_s)
     if answer.operation is not None and answer.verdict is not Verdict.RUNNING:
         # The reply is not marked as handed over: a model that calls again gets it, not a rerun.
         engine.note_told(answer.operation, "session history")
     return result_of(call_id, answer)
 
 
-def _unrecorded(call_id: str, operation_id: str | None, retention_s: float) -> ToolComplete:
+async def _unrecorded(shared: Shared, call_id: str, operation_id: str | None) -> ToolComplete:
     """No record means that nothing was sent, unless the record may have been pruned."""
-    if operation_id and operation_id < first_id_at(time.time() - retention_s):
+    if operation_id and operation_id < first_id_at(await _whole_since(shared)):
         text = (
             "Unconfirmed: the call was interrupted, and the ledger keeps no records that old. It"
             " may have taken effect. Check before you repeat it."
@@ -110,3 +111,7 @@ def _unrecorded(call_id: str, operation_id: str | None, retention_s: float) -> T
         return ToolComplete(call_id, False, error=ToolFailure(text, "unconfirmed"))
     why = "the turn was interrupted. This call sent nothing, and changes no earlier call."
     return not_run(call_id, why)
+
+
+async def _whole_since(shared: Shared) -> float:
+    return max(time.time() - shared.retention_s, await pruned_before(shared.ledger))
