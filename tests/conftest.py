@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from counterfoil.testing import TicketDesk
 from tests.support.programs import postgres_directory
 
 settings.register_profile(
@@ -23,6 +24,14 @@ def _private_user_directories(tmp_path_factory):
         patch.setenv("COUNTERFOIL_LEDGER", str(home / "ledger.db"))
         patch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
         yield
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    """A ticket desk on HTTP, shared by a module's tests."""
+    with TicketDesk(tmp_path_factory.mktemp("desk")) as desk:
+        desk.serve()
+        yield desk
 
 
 @pytest.fixture(scope="session")

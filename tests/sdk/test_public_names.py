@@ -1,6 +1,7 @@
 """The public names are kept for ever, so adding one is a decision."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,9 @@ from pathlib import Path
 import pytest
 
 import counterfoil
+import counterfoil.testing
+from counterfoil.protocols.copilot import connectors, mcp
+from tests.support.programs import ROOT
 
 CALLS = """open open_blocking Tools BlockingTools Tool ToolResult Operations BlockingOperations
     Operation Outcome Hooks Approval Elicitation Progress"""
@@ -17,6 +21,11 @@ ERRORS = """CounterfoilError CallError UnconfirmedError HeldError NotExecutedErr
     LedgerError"""
 SESSIONS = """Runtime Session SessionInfo SessionOptions Model Servers ManagedServer Event Headers
     PermissionRequest HeadersRequest SessionError AbortedError DisconnectedError"""
+
+
+def undocumented(names, *pages):
+    text = "".join((ROOT / "docs" / page).read_text("utf-8") for page in pages)
+    return [name for name in names if not re.search(rf"`{name}\b", text)]
 
 
 def test_the_public_names():
@@ -37,8 +46,25 @@ def test_type_checkers_are_shown_what_a_program_gets():
 
 
 def test_the_reference_covers_every_name():
-    reference = (Path(__file__).parents[2] / "docs/python-reference.md").read_text()
-    assert [name for name in counterfoil.__all__ if f"`{name}" not in reference] == []
+    assert undocumented(counterfoil.__all__, "python-reference.md") == []
+    assert undocumented(counterfoil.testing.__all__, "testing.md", "sessions.md") == []
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        connectors.Capabilities,
+        connectors.Status,
+        connectors.RuntimeServer,
+        connectors.Catalog,
+        connectors.Connector,
+        connectors.ConnectorResult,
+        connectors.DisconnectResult,
+        mcp.ServerState,
+    ],
+)
+def test_the_manual_covers_every_attribute_of_an_rpc_result(result):
+    assert undocumented(result.__struct_fields__, "sessions.md") == []
 
 
 def test_nothing_is_imported_before_it_is_used():

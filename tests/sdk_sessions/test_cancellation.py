@@ -155,8 +155,8 @@ async def test_another_clients_answer_cancels_ours_and_ours_is_evidence(shared_p
         shop.go_on.set()
 
         async def replies():
-            evidence = await first.operations.evidence(context.operation_id)
-            return [entry.kind for entry in evidence].count("replied") == 2
+            history = await first.operations.history(context.operation_id)
+            return [entry["kind"] for entry in history["evidence"]].count("replied") == 2
 
         await until(replies)
     assert [request.tool_results for request in model.requests] == [[], ["Ordered drum."]]

@@ -17,7 +17,8 @@ from counterfoil import (
     UsageError,
     tool,
 )
-from counterfoil.testing import ModelFailure, Pause, TicketDesk, ToolUse
+from counterfoil.engine.views import EvidenceView, HistoryView
+from counterfoil.testing import ModelFailure, Pause, ToolUse
 from tests.support.sessions import next_event, operation_with, options, until
 
 
@@ -182,6 +183,9 @@ async def test_an_aborted_write_is_held_until_a_person_resolves_it(new_runtime, 
     (doubt,) = await second.operations.list(session_id=session.id, outcome="unconfirmed")
     resolved = await second.operations.resolve(doubt, "not_executed", why="The supplier has none.")
     assert (resolved.id, resolved.outcome) == (operation_id, "not_executed")
+    history = await second.operations.history(resolved)
+    assert {*history, "arguments", "reply"} == set(HistoryView.__struct_fields__)
+    assert set(history["evidence"][0]) == set(EvidenceView.__struct_fields__)
     await session.send_and_wait("Now order it.")
     assert shop.orders == ["drum", "drum"]
 
@@ -211,13 +215,6 @@ async def test_a_host_tools_lookup_settles_an_aborted_write(runtime, model):
     await session.send_and_wait("Well?")
     assert "unconfirmed" not in model.requests[-1].tool_results[0].lower()
     assert not any("lookup" in name for name in model.requests[0].tool_names)
-
-
-@pytest.fixture(scope="module")
-def desk(tmp_path_factory):
-    with TicketDesk(tmp_path_factory.mktemp("desk")) as desk:
-        desk.serve()
-        yield desk
 
 
 async def test_a_session_calls_its_own_mcp_servers(runtime, transport, model, desk):

@@ -57,7 +57,8 @@ async def operation_with(runtime, operation_id, outcome):
 
 async def evidence_of(runtime, operation_id, kind):
     async def recorded():
-        return kind in [entry.kind for entry in await runtime.operations.evidence(operation_id)]
+        history = await runtime.operations.history(operation_id)
+        return kind in [entry["kind"] for entry in history["evidence"]]
 
     await until(recorded)
 

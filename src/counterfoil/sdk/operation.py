@@ -25,6 +25,10 @@ class Operation:
     """It is an unconfirmed write, waits for approval, or has evidence that contradicts it."""
 
 
+def id_of(operation: Operation | str) -> str:
+    return operation.id if isinstance(operation, Operation) else str(operation)
+
+
 def operation_from(view: OperationView) -> Operation:
     return Operation(
         id=view.id,

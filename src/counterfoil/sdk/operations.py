@@ -13,7 +13,7 @@ from counterfoil.operations import operation as stored
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.policy_reader import suggest
 from counterfoil.sdk.home_loop import HomeLoop
-from counterfoil.sdk.operation import Operation, operation_from
+from counterfoil.sdk.operation import Operation, id_of, operation_from
 from counterfoil.sources.function_context import UsageError
 
 Resolution: TypeAlias = Literal["executed", "not_executed", Outcome.EXECUTED, Outcome.NOT_EXECUTED]
@@ -47,7 +47,7 @@ class Operations:
             server=server,
             tool=tool,
             principal=self._user,
-            before_id=None if before is None else _id_of(before),
+            before_id=None if before is None else id_of(before),
             limit=limit,
         )
         found = await self._home.run(self._engine.select(query))
@@ -90,9 +90,9 @@ class Operations:
         return operation_from(view_operation(await act(history.operation.id)))
 
     async def _history(self, operation: Operation | str) -> History:
-        history = await self._engine.history(_id_of(operation))
+        history = await self._engine.history(id_of(operation))
         if history is None or self._user not in (None, history.operation.principal):
-            raise OperationError(f"There is no operation {_id_of(operation)!r}.")
+            raise OperationError(f"There is no operation {id_of(operation)!r}.")
         return history
 
     def _person(self, by: str | None) -> str:
@@ -100,10 +100,6 @@ class Operations:
             return by or self._user or getpass.getuser()
         except (KeyError, OSError):  # a container's user may have no name
             return "unknown"
-
-
-def _id_of(operation: Operation | str) -> str:
-    return operation.id if isinstance(operation, Operation) else str(operation)
 
 
 def _read_outcome(outcome: str) -> Outcome:

@@ -1,14 +1,14 @@
 """The operations in a runtime's ledger."""
 
-from collections.abc import Sequence
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import msgspec
+from msgspec.structs import asdict
 
 from counterfoil.engine.views import OperationView
 from counterfoil.operations.evidence import Outcome
 from counterfoil.protocols.copilot import operations as messages
-from counterfoil.sdk.operation import Operation, operation_from
+from counterfoil.sdk.operation import Operation, id_of, operation_from
 from counterfoil.sdk.sessions.channel import Channel
 
 
@@ -25,7 +25,7 @@ class RuntimeOperations:
         limit: int = 100,
     ) -> list[Operation]:
         """Newest first. `before` continues after the last one of the page before."""
-        after_id = None if before is None else _id_of(before)
+        after_id = None if before is None else id_of(before)
         params = messages.ListOperationsParams(
             session_id, cast(messages.OutcomeName | None, outcome), after_id, limit
         )
@@ -35,17 +35,19 @@ class RuntimeOperations:
         return [_view_of(summary) for summary in page.operations]
 
     async def get(self, operation: Operation | str) -> Operation:
-        return await self._ask("show", messages.OperationParams(_id_of(operation)))
+        return await self._ask("show", messages.OperationParams(id_of(operation)))
 
-    async def evidence(self, operation: Operation | str) -> Sequence[messages.EvidenceEntry]:
-        """What was recorded about it, oldest first."""
-        params = messages.OperationParams(_id_of(operation))
+    async def history(self, operation: Operation | str) -> dict[str, Any]:
+        """As `counterfoil ops show --json` prints it, but without `arguments` and `reply`."""
+        params = messages.OperationParams(id_of(operation))
         method = "counterfoil.operations.show"
-        return (await self._channel.call(method, params, messages.OperationReport)).evidence
+        report = await self._channel.call(method, params, messages.OperationReport)
+        evidence = [asdict(entry) for entry in report.evidence]
+        return {**asdict(report.operation), "evidence": evidence}
 
     async def lookup(self, operation: Operation | str) -> Operation:
         """Ask the destination now, and return what is known then."""
-        return await self._ask("lookUp", messages.OperationParams(_id_of(operation)))
+        return await self._ask("lookUp", messages.OperationParams(id_of(operation)))
 
     async def resolve(
         self,
@@ -56,12 +58,12 @@ class RuntimeOperations:
         by: str | None = None,
     ) -> Operation:
         """Record what a person found out."""
-        params = messages.ResolveParams(_id_of(operation), outcome, why, by)
+        params = messages.ResolveParams(id_of(operation), outcome, why, by)
         return await self._ask("resolve", params)
 
     async def release(self, operation: Operation | str, *, by: str | None = None) -> Operation:
         """Let the next repeat of an unconfirmed operation run."""
-        return await self._ask("release", messages.ReleaseParams(_id_of(operation), by))
+        return await self._ask("release", messages.ReleaseParams(id_of(operation), by))
 
     async def _ask(self, name: str, params: object) -> Operation:
         method = f"counterfoil.operations.{name}"
@@ -69,9 +71,5 @@ class RuntimeOperations:
         return _view_of(report.operation)
 
 
-def _id_of(operation: Operation | str) -> str:
-    return operation if isinstance(operation, str) else operation.id
-
-
 def _view_of(summary: messages.OperationSummary) -> Operation:
-    return operation_from(msgspec.convert(msgspec.structs.asdict(summary), OperationView))
+    return operation_from(msgspec.convert(asdict(summary), OperationView))

@@ -1,4 +1,7 @@
-"""The parts of the protocol that a session offers as they are."""
+"""The parts of the protocol that a session offers as they are.
+
+The results' attributes are public, and docs/sessions.md lists them. Their classes are not.
+"""
 
 from collections.abc import Awaitable
 from typing import Any, Protocol, TypeVar
