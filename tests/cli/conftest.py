@@ -3,8 +3,6 @@ import sys
 
 import pytest
 
-from counterfoil.testing import TicketDesk
-
 
 @pytest.fixture(scope="session")
 def run():
@@ -18,10 +16,3 @@ def run():
         return done
 
     return run
-
-
-@pytest.fixture(scope="module")
-def served_desk(tmp_path_factory):
-    with TicketDesk(tmp_path_factory.mktemp("desk")) as desk:
-        desk.serve()
-        yield desk

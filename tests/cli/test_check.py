@@ -11,9 +11,9 @@ def report_on(run, tmp_path, servers, policy, *options, code):
     return json.loads(run("check", "--config", config, "--json", *options, code=code).stdout)
 
 
-def test_a_sound_config(run, served_desk, tmp_path):
-    policy = served_desk.policy | {"hide": ["peek_*"]}
-    servers = {"desk": served_desk.entry, "off": {"command": "x", "disabled": True}}
+def test_a_sound_config(run, desk, tmp_path):
+    policy = desk.policy | {"hide": ["peek_*"]}
+    servers = {"desk": desk.entry, "off": {"command": "x", "disabled": True}}
     report = report_on(run, tmp_path, servers, {"desk": policy}, code=0)
     tools = {tool["name"]: tool for tool in report["servers"][0]["tools"]}
     assert tools["create_ticket"]["effect"] == "keyed"
@@ -21,12 +21,12 @@ def test_a_sound_config(run, served_desk, tmp_path):
     assert tools["peek_ticket"]["hidden"]
     assert [server["status"] for server in report["servers"]] == ["ok", "skipped"]
     assert report["findings"] == []
-    assert (served_desk.arrivals(), served_desk.lookups()) == ([], [])
+    assert (desk.arrivals(), desk.lookups()) == ([], [])
     text = run("check", "--config", tmp_path / "mcp.json").stdout
     assert "key in operation_id, fenced by find_ticket" in text
 
 
-def test_policy_that_the_server_cannot_meet(run, served_desk, tmp_path):
+def test_policy_that_the_server_cannot_meet(run, desk, tmp_path):
     tools = {
         "create_tiket": {"hold": "1h"},
         "create_ticket": {"key_argument": "operation", "lookup": {"tool": "find", "found": "a"}},
@@ -35,9 +35,7 @@ def test_policy_that_the_server_cannot_meet(run, served_desk, tmp_path):
             "lookup": {"tool": "peek_ticket", "found": "a"},
         },
     }
-    report = report_on(
-        run, tmp_path, {"desk": served_desk.entry}, {"desk": {"tools": tools}}, code=1
-    )
+    report = report_on(run, tmp_path, {"desk": desk.entry}, {"desk": {"tools": tools}}, code=1)
     errors = "\n".join(each["message"] for each in report["findings"] if each["level"] == "error")
     assert "'create_tiket' matches no tool; did you mean 'create_ticket'?" in errors
     assert "'operation' is no argument of 'create_ticket'; did you mean 'operation_id'?" in errors
@@ -45,8 +43,8 @@ def test_policy_that_the_server_cannot_meet(run, served_desk, tmp_path):
     assert "its lookup 'peek_ticket' also needs 'operation_id'" in errors
 
 
-def test_a_suggestion_works_when_it_is_taken(run, served_desk, tmp_path):
-    servers = {"desk": served_desk.entry}
+def test_a_suggestion_works_when_it_is_taken(run, desk, tmp_path):
+    servers = {"desk": desk.entry}
     (suggestion,) = report_on(run, tmp_path, servers, {}, code=0)["findings"]
     report = report_on(run, tmp_path, servers, {"desk": suggestion["policy"]}, code=0)
     effects = {tool["name"]: tool["effect"] for tool in report["servers"][0]["tools"]}

@@ -33,15 +33,15 @@ def ops(run, ledger):
 
 
 @pytest.fixture
-def gateway(served_desk, tmp_path, ledger):
+def gateway(desk, tmp_path, ledger):
     def start(name="desk", **tools):
-        policy = {name: {"tools": served_desk.policy["tools"] | tools}}
-        config = write_config(tmp_path / "mcp.json", {name: served_desk.entry}, servers=policy)
+        policy = {name: {"tools": desk.policy["tools"] | tools}}
+        config = write_config(tmp_path / "mcp.json", {name: desk.entry}, servers=policy)
         return running_gateway(config, ledger)
 
     yield start
-    served_desk.barriers.release_all()
-    served_desk.switch_lookup(on=True)
+    desk.barriers.release_all()
+    desk.switch_lookup(on=True)
 
 
 async def leave_unconfirmed(gateway, desk, title, tool=PLAIN):
@@ -95,19 +95,19 @@ def test_no_cell_is_a_formula(text):
     assert inert_cell(text).startswith("'")
 
 
-async def test_resolve_and_release(ops, gateway, served_desk):
-    count = partial(served_desk.tickets, "release")
+async def test_resolve_and_release(ops, gateway, desk):
+    count = partial(desk.tickets, "release")
     async with gateway() as running:
-        settled = await leave_unconfirmed(running, served_desk, "resolve")
+        settled = await leave_unconfirmed(running, desk, "resolve")
         assert f"ops resolve {settled[:18]}" in await ops("show", settled)
         await ops("resolve", settled, "--as", "executed", "--why", "saw it", "--by", "ann")
         assert operation_of(await running.call(PLAIN, {"title": "resolve"}))["id"] == settled
-        assert len(served_desk.tickets("resolve")) == 1
+        assert len(desk.tickets("resolve")) == 1
         assert "saw it, by ann" in await ops("show", settled)
         again = await ops("resolve", settled, "--as", "not_executed", "--why", "x", code=1)
         assert "already settled" in again
 
-        held = await leave_unconfirmed(running, served_desk, "release")
+        held = await leave_unconfirmed(running, desk, "release")
         assert [each["id"] for each in await ops("list", "--attention", "--json")] == [held]
         assert len(count()) == 1
         await ops("release", held, "--always")
@@ -115,44 +115,44 @@ async def test_resolve_and_release(ops, gateway, served_desk):
         assert len(count()) == 2
 
         await ops("release", held, "--undo")
-        await leave_unconfirmed(running, served_desk, "held again")
-        assert len(served_desk.tickets("held again")) == 1
+        await leave_unconfirmed(running, desk, "held again")
+        assert len(desk.tickets("held again")) == 1
 
 
-async def test_release_approves_and_stop_stops(ops, gateway, served_desk):
+async def test_release_approves_and_stop_stops(ops, gateway, desk):
     async with gateway(**{PLAIN: {"approve": True}}) as running:
         waiting = operation_of(await running.call(PLAIN, {"title": "approve"}))["id"]
-        assert served_desk.tickets("approve") == []
+        assert desk.tickets("approve") == []
         assert "Approved" in await ops("release", waiting)
         await running.call(PLAIN, {"title": "approve"})
-        assert len(served_desk.tickets("approve")) == 1
+        assert len(desk.tickets("approve")) == 1
 
-        barrier = served_desk.hold("before_commit", "stop")
+        barrier = desk.hold("before_commit", "stop")
         request = running.send_call("create_ticket", {"title": "stop"})
         await barrier.wait_async()
         (pending,) = await ops("list", "--outcome", "pending", "--json")
         await ops("stop", pending["id"])
         assert operation_of(await running.reply(request))["outcome"] != "executed"
-        assert served_desk.tickets("stop") == []
+        assert desk.tickets("stop") == []
 
 
-async def test_lookup_needs_only_the_ledger_after_a_crash(ops, gateway, served_desk):
+async def test_lookup_needs_only_the_ledger_after_a_crash(ops, gateway, desk):
     async with gateway() as running:
-        barrier = served_desk.hold("after_commit", "crash")
+        barrier = desk.hold("after_commit", "crash")
         running.send_call("create_ticket", {"title": "crash"})
         await barrier.wait_async()
         await running.kill()
     (lost,) = await ops("list", "--json")
     assert lost["attention"] == "unconfirmed"
-    served_desk.switch_lookup(on=False)
+    desk.switch_lookup(on=False)
     assert "A lookup failed" in await ops("lookup", lost["id"], code=3, cwd="/")
-    served_desk.switch_lookup(on=True)
+    desk.switch_lookup(on=True)
     assert (await ops("lookup", lost["id"], "--json", cwd="/"))["outcome"] == "executed"
-    assert len(served_desk.arrivals("crash")) == 1
+    assert len(desk.arrivals("crash")) == 1
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
-async def test_watch_prints_each_change_once(gateway, served_desk, ledger):
+async def test_watch_prints_each_change_once(gateway, desk, ledger):
     async def next_line(stream):
         return await asyncio.wait_for(stream.readline(), 60)
 
@@ -173,7 +173,7 @@ async def test_watch_prints_each_change_once(gateway, served_desk, ledger):
         watch = await asyncio.create_subprocess_exec(*command, stdout=pipe, stderr=pipe)
         try:
             assert b"Watching" in await next_line(watch.stderr)
-            barrier = served_desk.hold("before_commit", "watched")
+            barrier = desk.hold("before_commit", "watched")
             running.send_call(PLAIN, {"title": "watched"})
             started = json.loads(await next_line(watch.stdout))
             barrier.release()

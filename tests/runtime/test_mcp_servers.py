@@ -9,19 +9,11 @@ from aiohttp import ClientSession, web
 from copilot._jsonrpc import JsonRpcError
 from copilot.generated import rpc
 
-from counterfoil.testing import TicketDesk
 from counterfoil.testing.scripted_model import ToolUse
 from tests.support.stock_python import PATIENCE_S, Seen, call, settings
 
 CANARY = "canary-short-lived"
 REQUIRED = "mcp.headers_refresh_required"
-
-
-@pytest.fixture(scope="module")
-def desk(tmp_path_factory):
-    with TicketDesk(tmp_path_factory.mktemp("desk")) as desk:
-        desk.serve()
-        yield desk
 
 
 @pytest.fixture

@@ -48,6 +48,15 @@ by_option = click.option(
     "--by", metavar="NAME", default=_user, help="Who decides.  [default: your user name]"
 )
 
+log_format_option = click.option(
+    "--log-format",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    default="text",
+    show_default=True,
+    envvar="COUNTERFOIL_LOG_FORMAT",
+    help="How to write them.",
+)
+
 
 def log_options(default: str = "info") -> Decorator:
     """`--log-level` and `--log-format`. They set up logging and never reach the command."""
@@ -61,14 +70,7 @@ def log_options(default: str = "info") -> Decorator:
             envvar="COUNTERFOIL_LOG_LEVEL",
             help="The least serious messages to write to stderr.",
         )
-        @click.option(
-            "--log-format",
-            type=click.Choice(FORMATS, case_sensitive=False),
-            default="text",
-            show_default=True,
-            envvar="COUNTERFOIL_LOG_FORMAT",
-            help="How to write them.",
-        )
+        @log_format_option
         @wraps(command)
         def run(*args: Any, log_level: str, log_format: str, **kwargs: Any) -> Any:
             configure_logging(log_level, log_format)

@@ -10,8 +10,8 @@ from pathlib import Path
 import click
 
 from counterfoil.cli.exits import reporting_errors
-from counterfoil.cli.logs import FORMATS, LEVELS, configure_logging
-from counterfoil.cli.options import config_option, ledger_option
+from counterfoil.cli.logs import LEVELS, configure_logging
+from counterfoil.cli.options import config_option, ledger_option, log_format_option
 from counterfoil.config.session_servers import open_session_service
 from counterfoil.runtime.serving import serve_stdio, serve_tcp
 from counterfoil.telemetry.environment import tracing_from_environment
@@ -46,13 +46,7 @@ _SDK_LEVELS = {"none": "error", "all": "debug", "default": "info"}
     envvar="COUNTERFOIL_LOG_LEVEL",
     help="The least serious messages to write to stderr.",
 )
-@click.option(
-    "--log-format",
-    type=click.Choice(FORMATS, case_sensitive=False),
-    default="text",
-    envvar="COUNTERFOIL_LOG_FORMAT",
-    help="How to write them.",
-)
+@log_format_option
 # The SDKs pass these. They ask for what is always so here, or concern a GitHub account.
 @click.option(
     "--headless",

@@ -9,10 +9,11 @@ from typing import Any
 
 from counterfoil import rawjson
 from counterfoil.operations.policy import PolicyFields
+from counterfoil.sources.declared import DeclaredSource
 from counterfoil.sources.function_context import FunctionError, ToolContext, UsageError
 from counterfoil.sources.function_run import Ending, FunctionRun
 from counterfoil.sources.function_tool import KEY_ARGUMENT, FunctionTool
-from counterfoil.sources.interface import Caller, Listener, Reply, SourceError, Tool, ToolRequest
+from counterfoil.sources.interface import Caller, Listener, Reply, Tool, ToolRequest
 from counterfoil.sources.threads import call_sync_or_async
 
 _IDLE_POLL_S = 0.01
@@ -29,7 +30,7 @@ def tools_by_name(tools: Iterable[FunctionTool[..., Any]]) -> dict[str, Function
     return named
 
 
-class FunctionSource:
+class FunctionSource(DeclaredSource):
     """Each lookup is served as one more tool, which `policies` hides."""
 
     account = ""
@@ -62,20 +63,8 @@ class FunctionSource:
     async def connect(self, caller: Caller) -> None:
         """There is nothing to connect to."""
 
-    def snapshot(self, caller: Caller) -> Mapping[str, Tool]:
-        return self._tools
-
-    async def discover(self, caller: Caller) -> Mapping[str, Tool]:
-        return self._tools
-
     def prepare(self, request: ToolRequest, listener: Listener) -> "_Attempt":
         return _Attempt(self, request, listener)
-
-    async def poll_task(self, task_id: str, caller: Caller) -> Reply | float:
-        raise SourceError("Python functions start no tasks.")
-
-    def take_restart_notice(self, caller: Caller) -> bool:
-        return False
 
     async def idle(self) -> None:
         """Wait until every function has ended, the cancelled ones too."""

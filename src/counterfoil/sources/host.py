@@ -19,6 +19,7 @@ from counterfoil.protocols.copilot.events import (
 from counterfoil.protocols.copilot.sessions import ToolDefinition
 from counterfoil.protocols.copilot.tools import ToolAnswerParams, ToolResult
 from counterfoil.rawjson import Raw
+from counterfoil.sources.declared import DeclaredSource
 from counterfoil.sources.interface import Caller, Listener, Reply, SourceError, Tool, ToolRequest
 
 HOST = "host"
@@ -86,7 +87,7 @@ def _as_tool(definition: ToolDefinition) -> Tool:
     return Tool(definition.name, rawjson.dumps(described))
 
 
-class HostSource:
+class HostSource(DeclaredSource):
     """The tools of all hosts attached to one session."""
 
     name = HOST
@@ -147,20 +148,8 @@ class HostSource:
         if not self._tools:
             raise SourceError("no host with tools is attached to the session")
 
-    def snapshot(self, caller: Caller) -> Mapping[str, Tool]:
-        return self._tools
-
-    async def discover(self, caller: Caller) -> Mapping[str, Tool]:
-        return self._tools
-
     def prepare(self, request: ToolRequest, listener: Listener) -> "_Attempt":
         return _Attempt(self, request, listener)
-
-    async def poll_task(self, task_id: str, caller: Caller) -> Reply | float:
-        raise SourceError("a host's tools start no tasks")
-
-    def take_restart_notice(self, caller: Caller) -> bool:
-        return False
 
     async def close(self) -> None:
         self._by_host, self._tools = {}, {}
