@@ -6,11 +6,15 @@ import time
 import pytest
 
 from counterfoil.config.session_servers import open_session_service
+from counterfoil.engine import recovery
+from counterfoil.engine.engine import Engine, Settings
 from counterfoil.ledger.interface import LedgerError
+from counterfoil.ledger.opening import open_ledger
 from counterfoil.protocols.copilot.base import RequestError
 from counterfoil.protocols.copilot.table import METHODS
 from counterfoil.sessions.methods.registry import HANDLERS
 from counterfoil.testing.scripted_model import ToolUse
+from tests.support.engine_rig import until
 from tests.support.session_rig import Host, tool
 
 
@@ -183,13 +187,26 @@ async def test_a_policys_secrets_are_not_stored_and_its_account_is(host, service
     assert policy_in_force() == {"a": {}, "b": {"oauth": {"client_id": "app", "account": "ann"}}}
 
 
-async def test_a_call_whose_record_was_pruned_is_not_said_to_have_sent_nothing(model, location):
+async def test_a_call_whose_record_was_pruned_is_not_said_to_have_sent_nothing(
+    model, location, monkeypatch
+):
     _, request = await leave_a_call_unanswered(model, location)
-    config = {"counterfoil": {"retention": 0.001}}
-    async with open_session_service(config=[config], ledger=location) as service:
-        host = Host(service, model)
+    monkeypatch.setattr(recovery, "_FIRST_TIDY_S", 0)
+    async with open_session_service(ledger=location) as service:
+        host, ledger = Host(service, model), service.shared.ledger
         await host.operation(request, "resolve", outcome="executed", why="I saw it.")
-        await service.shared.ledger.prune(time.time() + 7 * 86_400, 10)
+        # Another process on the ledger, which keeps records for an hour, runs two days on.
+        other = await Engine.start(
+            await open_ledger(location),
+            settings=Settings(retention=3600),
+            clock=lambda: time.time() + 2 * 86_400,
+        )
+
+        async def is_empty():
+            return not await ledger.count()
+
+        await until(is_empty)
+        await other.close()
         assert (await host.resume()).codes() == ["unconfirmed"]
         await host.ask()
     assert "no records that old" in model.requests[-1].tool_results[0]

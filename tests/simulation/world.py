@@ -60,7 +60,7 @@ class World(logging.Handler):
 
     def run(self):
         """Returns the invariants that were broken."""
-        self.storage.connection.execute("DELETE FROM operations")
+        self.storage.connection.execute("DELETE FROM operations; DELETE FROM notes")
         log = logging.getLogger("counterfoil")
         log.addHandler(self)
         propagated, log.propagate = log.propagate, False

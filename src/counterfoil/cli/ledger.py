@@ -22,10 +22,10 @@ from counterfoil.config.text import read_lines
 from counterfoil.ledger import transfer
 from counterfoil.ledger.interface import Ledger, LedgerError
 from counterfoil.ledger.opening import open_ledger
+from counterfoil.ledger.pruning import note_pruning
 from counterfoil.ledger.sqlite import SqliteLedger
 from counterfoil.ledger.verification import fault_in
 from counterfoil.operations.policy_reader import PolicyError, read_seconds
-from counterfoil.sessions.pruning import note_pruning
 
 Item = TypeVar("Item")
 

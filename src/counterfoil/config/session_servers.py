@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from counterfoil.config.assembly import assemble, build_source, settings_of
+from counterfoil.config.assembly import assemble, build_source
 from counterfoil.config.dialects import POLICY_KEY
 from counterfoil.config.loading import ConfigInput, load, read_servers
 from counterfoil.config.model import Config, ServerConfig
@@ -107,7 +107,7 @@ async def open_session_service(
     # Each session starts servers and connectors of its own.
     bare = replace(loaded, servers={}, options=replace(loaded.options, connectors=None))
     async with assemble(bare, ledger) as assembly:
-        service = SessionService(assembly.engine, factory, settings_of(loaded).retention)
+        service = SessionService(assembly.engine, factory)
         try:
             yield service
         finally:

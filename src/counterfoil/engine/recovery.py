@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from counterfoil.engine.flight import Flights
 from counterfoil.ledger.interface import LedgerError, Query
+from counterfoil.ledger.pruning import note_pruning
 from counterfoil.operations.decisions import REPLAY_WITHIN_S
 from counterfoil.operations.evidence import Evidence, Fact, Outcome
 from counterfoil.operations.operation import Operation
@@ -147,11 +148,13 @@ class Recovery:
 
     async def _tidy(self) -> None:
         ledger, settings = self._core.ledger, self._core.settings
+        now = self._core.now()
+        await note_pruning(ledger, now - settings.retention)
         for step, age_s in (
             (ledger.prune, settings.retention),
             (ledger.expire_payloads, settings.payload_retention),
         ):
-            while age_s != math.inf and await step(self._core.now() - age_s, _TIDY_BATCH):
+            while age_s != math.inf and await step(now - age_s, _TIDY_BATCH):
                 await asyncio.sleep(0.01)
 
 

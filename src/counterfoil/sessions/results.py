@@ -1,13 +1,13 @@
 """The one result of a tool call: made from the engine's answer, or repaired from the ledger."""
 
 import asyncio
-import time
 
 from msgspec.structs import astuple
 
 from counterfoil.engine.calls import Answer, Verdict
 from counterfoil.engine.results import text_for_model
 from counterfoil.ledger.interface import LedgerError
+from counterfoil.ledger.pruning import pruned_before
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.ids import first_id_at
 from counterfoil.protocols.copilot.events import (
@@ -22,7 +22,6 @@ from counterfoil.protocols.copilot.events import (
 from counterfoil.sessions.conversation import Conversation, Place
 from counterfoil.sessions.journal import Emit
 from counterfoil.sessions.permissions import CANCELLED
-from counterfoil.sessions.pruning import pruned_before
 from counterfoil.sessions.shared import Shared
 from counterfoil.sources.host import handler_error_of
 
@@ -103,7 +102,7 @@ async def _recall(shared: Shared, call_id: str, operation_id: str | None) -> Too
 
 async def _unrecorded(shared: Shared, call_id: str, operation_id: str | None) -> ToolComplete:
     """No record means that nothing was sent, unless the record may have been pruned."""
-    if operation_id and operation_id < first_id_at(await _whole_since(shared)):
+    if operation_id and operation_id < first_id_at(await pruned_before(shared.ledger)):
         text = (
             "Unconfirmed: the call was interrupted, and the ledger keeps no records that old. It"
             " may have taken effect. Check before you repeat it."
@@ -111,7 +110,3 @@ async def _unrecorded(shared: Shared, call_id: str, operation_id: str | None) ->
         return ToolComplete(call_id, False, error=ToolFailure(text, "unconfirmed"))
     why = "the turn was interrupted. This call sent nothing, and changes no earlier call."
     return not_run(call_id, why)
-
-
-async def _whole_since(shared: Shared) -> float:
-    return max(time.time() - shared.retention_s, await pruned_before(shared.ledger))

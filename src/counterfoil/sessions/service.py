@@ -37,8 +37,8 @@ T = TypeVar("T")
 class SessionService:
     """It does not own the engine. Close the service first."""
 
-    def __init__(self, engine: Engine, factory: ServerFactory, retention_s: float) -> None:
-        self.shared = Shared(engine, factory, retention_s)
+    def __init__(self, engine: Engine, factory: ServerFactory) -> None:
+        self.shared = Shared(engine, factory)
         self.sessions: dict[str, Session] = {}
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 

@@ -60,9 +60,8 @@ class ServerFactory(Protocol):
 
 
 class Shared:
-    def __init__(self, engine: Engine, factory: ServerFactory, retention_s: float) -> None:
+    def __init__(self, engine: Engine, factory: ServerFactory) -> None:
         self.engine = engine
-        self.retention_s = retention_s
         """How long the ledger keeps a settled operation. A session may outlast it."""
         self.ledger: Ledger = engine.ledger
         self.factory = factory

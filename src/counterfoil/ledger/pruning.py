@@ -1,4 +1,4 @@
-"""How far `ledger prune` has gone. Before that time, a missing record proves nothing."""
+"""How far pruning has gone. Before that time, a missing record proves nothing."""
 
 from counterfoil.ledger.interface import Ledger
 
