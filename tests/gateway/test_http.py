@@ -170,7 +170,7 @@ async def test_a_broken_legacy_stream_is_resumed_without_a_second_call(bench, fi
     await caller.request("ping")
     if finished:
         desk.open("go")
-        await bench.recorded("told")
+        await bench.recorded("replied")
 
     resumed = await caller.get({"Last-Event-ID": position})
     desk.open("go")

@@ -80,7 +80,7 @@ async def test_a_reply_that_the_client_died_without_reading_is_kept_too(bench):
     large = {"script": ["effect", ["sized", 500_000]]}
     gateway.process.stdout._transport.pause_reading()
     gateway.send_call("write", large)
-    await bench.recorded("told")
+    await bench.recorded("replied")
 
     gateway.process.stdin.close()
     gateway.process.stdout._transport.close()

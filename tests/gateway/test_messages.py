@@ -172,7 +172,7 @@ async def test_a_caller_that_does_not_read_is_not_read_either_and_loses_no_reply
 
     large = gateway.send_call("write", {"script": [["sized", 8 * 2**20]]})
     flood = gateway.send_call("write", {"script": [["wait", "go"], ["raw", log, 20_000], "reply"]})
-    await bench.recorded("told")
+    await bench.recorded("replied")
     desk.open("go")
     while any(each.operation.outcome == "pending" for each in await bench.histories()):
         await asyncio.sleep(0.02)

@@ -12,8 +12,14 @@ from tests.support.sessions import options, until
 CALLS_PER_TURN = 250
 
 
+def contexts():
+    gc.collect()
+    return [each for each in gc.get_objects() if type(each) is ToolContext]
+
+
 async def test_ten_thousand_cancelled_calls_leak_no_task_and_no_memory(tmp_path, model):
     counts = Counter()
+    of_other_tests = {id(each): each for each in contexts()}
 
     async def order(number: int, context: ToolContext) -> None:
         counts["started"] += 1
@@ -47,5 +53,4 @@ async def test_ten_thousand_cancelled_calls_leak_no_task_and_no_memory(tmp_path,
         assert growth < 2500, "as much as one object for every second call"
 
         async with await cancel_a_turn():
-            gc.collect()
-            assert not any(isinstance(each, ToolContext) for each in gc.get_objects())
+            assert [each for each in contexts() if id(each) not in of_other_tests] == []
