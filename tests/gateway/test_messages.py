@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import select
 
 import psutil
 import pytest
 
 from counterfoil.wire.messages import MAX_DEPTH
 from tests.support.gateway import LEGACY, MODERN, modern_meta, operation_of, text_of
+from tests.support.upstream import eventually
 
 ERAS = {"legacy": LEGACY, "modern": MODERN}
 HELD = {"script": ["effect", ["wait", "go"], "reply"]}
@@ -172,7 +174,8 @@ async def test_a_caller_that_does_not_read_is_not_read_either_and_loses_no_reply
 
     large = gateway.send_call("write", {"script": [["sized", 8 * 2**20]]})
     flood = gateway.send_call("write", {"script": [["wait", "go"], ["raw", log, 20_000], "reply"]})
-    await bench.recorded("replied")
+    output = gateway.process.stdout._transport.get_extra_info("pipe")
+    await eventually(lambda: select.select([output], [], [], 0)[0])
     desk.open("go")
     while any(each.operation.outcome == "pending" for each in await bench.histories()):
         await asyncio.sleep(0.02)
