@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 import time
 
 import pytest
@@ -193,6 +194,7 @@ async def test_a_ledger_moves_there_and_back_unchanged(ledger, opened, tmp_path)
         (lambda lines: [lines[0], lines[-1]], "0 of 1 entries"),
         (lambda lines: lines[1:], "line 1, is out of place"),
         (lambda lines: [lines[0], "{"], "line 2, is not part of a ledger export"),
+        (lambda lines: [lines[0], re.sub(r'"at":[\d.]+', '"at":NaN', lines[1])], "line 2, is not"),
         (lambda lines: [lines[0].replace("1", "2")], "newer than"),
     ],
 )

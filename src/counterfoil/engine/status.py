@@ -58,7 +58,7 @@ async def answer_status(engine: Engine, servers: list[Server], call: Call) -> An
             await engine.look_up(history.operation.id)
     report = await _report(engine, history.operation, whole=True)
     meta = {"id": report["id"], "outcome": report["outcome"], "replayed": False}
-    return _result(report["summary"], {"operations": [report]}, {OPERATION_META: meta})
+    return _result(report["summary"], {"operations": [report]}, meta)
 
 
 async def _recent(engine: Engine, principal: str, scopes: set[str]) -> list[Operation]:
@@ -103,11 +103,13 @@ def _shortened(text: str) -> str:
 
 
 def _result(text: str, structured: object = None, meta: object = None) -> Answer:
+    """Asking is no operation of its own, so without one to speak of, the id is null."""
+    outcome = Outcome.FAILED if structured is None else Outcome.EXECUTED
     body = {
         "content": [{"type": "text", "text": text}],
         "structuredContent": structured,
         "isError": structured is None,
-        "_meta": meta,
+        "_meta": {OPERATION_META: meta or {"id": None, "outcome": outcome, "replayed": False}},
     }
     present = {name: value for name, value in body.items() if value is not None}
     reply = Reply("tool_error" if structured is None else "result", rawjson.dumps(present))

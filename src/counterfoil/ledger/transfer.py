@@ -169,6 +169,9 @@ def _read_line(text: str, place: str) -> Any:
     try:
         line = msgspec.convert(rawjson.loads(_bytes(text)), _Start | Entry | _End, str_keys=True)
         if isinstance(line, _Operation):
+            # What is stored must read back, which a NaN or a lone surrogate would not.
+            msgspec.json.decode(msgspec.json.encode(line.operation), type=Operation)
+            msgspec.json.decode(msgspec.json.encode(line.evidence), type=list[Evidence])
             if not 0 < line.operation.sequence == len(line.evidence):
                 raise ValueError("its evidence is incomplete")
             for payload in line.payloads.values():
