@@ -103,13 +103,12 @@ def _shortened(text: str) -> str:
 
 
 def _result(text: str, structured: object = None, meta: object = None) -> Answer:
-    """Asking is no operation of its own, so without one to speak of, the id is null."""
-    outcome = Outcome.FAILED if structured is None else Outcome.EXECUTED
+    """Asking is no operation of its own, so without one to speak of, it claims no outcome."""
     body = {
         "content": [{"type": "text", "text": text}],
         "structuredContent": structured,
         "isError": structured is None,
-        "_meta": {OPERATION_META: meta or {"id": None, "outcome": outcome, "replayed": False}},
+        "_meta": {OPERATION_META: meta or {"id": None, "outcome": None, "replayed": False}},
     }
     present = {name: value for name, value in body.items() if value is not None}
     reply = Reply("tool_error" if structured is None else "result", rawjson.dumps(present))
