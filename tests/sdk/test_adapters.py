@@ -8,6 +8,8 @@ import subprocess
 import sys
 
 import pytest
+from mcp import Client, types
+from mcp.server.mcpserver import MCPServer
 
 import counterfoil
 from counterfoil.testing.scripted_model import ModelFailure, ScriptedModel, ToolUse
@@ -104,8 +106,9 @@ RUNNERS = {
 def run_agent(request):
     adapter = importlib.import_module(f"counterfoil.sdk.adapters.{request.param}")
 
-    async def run(tools, model):
-        return await RUNNERS[request.param](adapter.as_tools(await tools.list()), model.url)
+    async def run(tools, model, **options):
+        adapted = adapter.as_tools(await tools.list(), **options)
+        return await RUNNERS[request.param](adapted, model.url)
 
     return run
 
@@ -177,6 +180,58 @@ async def test_schema_and_arguments_pass_through_unchanged(run_agent, ledger):
     assert offered["description"] == "Change a setting."
     assert offered["parameters"]["required"] == ["config", "name", "callbacks"]
     assert json.loads(model.requests[1].tool_results[0]) == list(arguments.values())
+
+
+PICTURE = "iVBORw0KGgoAAAAN"
+
+
+@contextlib.asynccontextmanager
+async def camera(ledger):
+    """Of its three images, one can be shown."""
+    server = MCPServer("camera")
+
+    @server.tool(structured_output=False)
+    def shoot():
+        blocks = [("image/png", PICTURE), ("image/png", "cut"), ("image/svg+xml", PICTURE)]
+        return [types.ImageContent(mime_type=kind, data=data) for kind, data in blocks]
+
+    async with Client(server) as client, counterfoil.open(ledger=ledger) as tools:
+        await tools.add_session("camera", client)
+        yield tools
+
+
+@pytest.mark.parametrize("images", [True, False])
+@pytest.mark.parametrize("run_agent", ["pydantic_ai", "langchain"], indirect=True)
+async def test_an_image_reaches_the_model_unless_that_is_turned_off(run_agent, ledger, images):
+    with ScriptedModel(ToolUse("shoot"), "Seen.") as model:
+        async with camera(ledger) as tools:
+            await run_agent(tools, model, images=images)
+    assert "[image: image/png]" in model.requests[-1].tool_results[0]
+    assert json.dumps(model.requests[-1].body).count(PICTURE) == images
+
+
+async def test_an_image_reaches_the_frameworks_that_keep_it_from_chat_completions(ledger):
+    import agents
+
+    from counterfoil.sdk.adapters import agent_framework, openai_agents
+
+    url = f"data:image/png;base64,{PICTURE}"
+    async with camera(ledger) as tools:
+        listing = await tools.list()
+        _, image = await openai_agents.as_tools(listing)[0].on_invoke_tool(None, "{}")
+        assert image == agents.ToolOutputImage(image_url=url)
+        _, image = await agent_framework.as_tools(listing)[0].invoke(arguments={})
+        assert image.uri == url
+
+
+async def test_half_a_character_in_a_result_does_not_end_the_run(run_agent, ledger):
+    def read_note():
+        return "cut \ud83d"
+
+    with ScriptedModel(ToolUse("read_note"), "Read.") as model:
+        async with counterfoil.open(ledger=ledger, functions=[read_note]) as tools:
+            assert await run_agent(tools, model) == "Read."
+    assert model.requests[-1].tool_results[0].startswith("cut ")
 
 
 async def test_cancelling_the_agents_run_stops_its_tool(run_agent, ledger):

@@ -189,9 +189,9 @@ async def test_a_models_broken_json_is_answered_in_words(ledger):
 
     async with counterfoil.open(ledger=ledger, functions=[note]) as tools:
         tool, status = await tools.list()
-        assert (await tool.call_for_model('{"a": ')).startswith("Not executed")
-        assert (await tool.call_for_model("")).startswith("Done")
-        assert "No recent call" in await status.call_for_model({})
+        assert (await tool.call_for_model('{"a": ')).text.startswith("Not executed")
+        assert (await tool.call_for_model("")).text.startswith("Done")
+        assert "No recent call" in str(await status.call_for_model({}))
 
 
 @pytest.mark.parametrize(("era", "version"), [("modern", "2026-07-28"), ("legacy", "2025-11-25")])

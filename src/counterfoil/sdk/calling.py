@@ -13,7 +13,6 @@ from counterfoil import rawjson
 from counterfoil.engine import answers
 from counterfoil.engine.calls import NO_EXTRA, Answer, Call, Verdict
 from counterfoil.engine.engine import OperationError, Stoppable, wait_for_answer
-from counterfoil.engine.results import text_for_model
 from counterfoil.engine.toolbox import Toolbox
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations.operation import Operation
@@ -23,6 +22,7 @@ from counterfoil.sdk.home_loop import HomeLoop
 from counterfoil.sdk.hooks import Hooks, Progress
 from counterfoil.sdk.operations import Operations
 from counterfoil.sdk.outcomes import result_of
+from counterfoil.sdk.output import ToolOutput, output_of
 from counterfoil.sdk.results import ToolResult
 from counterfoil.sources.function_context import UsageError
 from counterfoil.sources.interface import Caller, SourceError
@@ -34,9 +34,6 @@ _EMPTY_ROUND_PAUSE_S = 0.25
 
 # Servers report progress only when asked. The source puts a token of its own in place of this.
 _WITH_PROGRESS = {"_meta": rawjson.Raw(b'{"progressToken":0}')}
-
-# Some providers refuse a tool result with no text.
-_NO_TEXT = "Done. The tool returned nothing."
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +49,7 @@ class Setting:
 
 
 class Calling:
-    """`result` and `text` run on the home loop, once. Cancelling either is Stop."""
+    """`result` and `output` run on the home loop, once. Cancelling either is Stop."""
 
     def __init__(
         self,
@@ -79,12 +76,12 @@ class Calling:
             raise UsageError("The status tool is for models. A program uses tools.operations.")
         return result_of(await self._answer(_encode(self._arguments)), self._setting.operations)
 
-    async def text(self) -> str:
+    async def output(self) -> ToolOutput:
         try:
             arguments = _encode(self._arguments)
         except UsageError as error:
-            return answers.refused(error).text
-        return text_for_model(await self._answer(arguments)) or _NO_TEXT
+            return output_of(answers.refused(error))
+        return output_of(await self._answer(arguments))
 
     def stop(self) -> None:
         """The caller has left. If the answer had come, it is kept for the next identical call."""

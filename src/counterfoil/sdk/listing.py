@@ -7,6 +7,7 @@ from typing import Any
 
 from counterfoil.operations.policy import Effect
 from counterfoil.sdk.calling import Calling
+from counterfoil.sdk.output import ToolOutput
 from counterfoil.sources.function_context import UsageError
 
 
@@ -22,17 +23,17 @@ class Tool:
     effect: Effect
     _prepare: Callable[[Mapping[str, Any] | str], Calling] = field(repr=False, compare=False)
 
-    async def call_for_model(self, arguments: Mapping[str, Any] | str) -> str:
+    async def call_for_model(self, arguments: Mapping[str, Any] | str) -> ToolOutput:
         """Call it with a model's arguments (an object or its JSON), and return what to tell it.
 
-        Every outcome is text, because frameworks hide or retry exceptions.
+        Every outcome is returned, because frameworks hide or retry exceptions.
         """
         calling = self._prepare(arguments)
-        return await calling.home.run(calling.text(), calling.stop)
+        return await calling.home.run(calling.output(), calling.stop)
 
-    def call_for_model_blocking(self, arguments: Mapping[str, Any] | str) -> str:
+    def call_for_model_blocking(self, arguments: Mapping[str, Any] | str) -> ToolOutput:
         calling = self._prepare(arguments)
-        return calling.home.block(calling.text(), calling.stop)
+        return calling.home.block(calling.output(), calling.stop)
 
 
 def each_tool(tools: Iterable[Tool]) -> list[Tool]:

@@ -7,19 +7,21 @@ from counterfoil.sdk.adapters.extras import needs_extra
 from counterfoil.sdk.listing import Tool, each_tool
 
 with needs_extra("agent-framework"):
-    from agent_framework import FunctionTool
+    from agent_framework import Content, FunctionTool
 
 __all__ = ["as_tools"]
 
 
-def as_tools(tools: Iterable[Tool]) -> list[FunctionTool]:
+def as_tools(tools: Iterable[Tool], *, images: bool = True) -> list[FunctionTool]:
     """For `Agent(tools=...)`. Every outcome reaches the model as a result, never an exception."""
-    return [_adapt(tool) for tool in each_tool(tools)]
+    return [_adapt(tool, images) for tool in each_tool(tools)]
 
 
-def _adapt(tool: Tool) -> FunctionTool:
-    async def invoke(**arguments: Any) -> str:
-        return await tool.call_for_model(arguments)
+def _adapt(tool: Tool, images: bool) -> FunctionTool:
+    async def invoke(**arguments: Any) -> list[Content]:
+        output = await tool.call_for_model(arguments)
+        shown = [Content.from_data(each.data, each.mime_type) for each in output.images if images]
+        return [Content.from_text(output.text), *shown]
 
     return FunctionTool(
         name=tool.name, description=tool.description, func=invoke, input_model=tool.input_schema

@@ -11,14 +11,20 @@ with needs_extra("openai-agents"):
 __all__ = ["as_tools"]
 
 
-def as_tools(tools: Iterable[Tool]) -> list[agents.Tool]:
+def as_tools(tools: Iterable[Tool], *, images: bool = True) -> list[agents.Tool]:
     """For `Agent(tools=...)`. Every outcome reaches the model as a result, never an exception."""
-    return [_adapt(tool) for tool in each_tool(tools)]
+    return [_adapt(tool, images) for tool in each_tool(tools)]
 
 
-def _adapt(tool: Tool) -> agents.FunctionTool:
-    async def invoke(context: object, arguments: str) -> str:
-        return await tool.call_for_model(arguments)
+def _adapt(tool: Tool, images: bool) -> agents.FunctionTool:
+    async def invoke(context: object, arguments: str) -> object:
+        output = await tool.call_for_model(arguments)
+        shown = [
+            agents.ToolOutputImage(image_url=f"data:{each.mime_type};base64,{each.base64}")
+            for each in output.images
+            if images
+        ]
+        return [agents.ToolOutputText(text=output.text), *shown] if shown else output.text
 
     # Strict mode would make every optional argument required, and refuses many MCP schemas.
     return agents.FunctionTool(
