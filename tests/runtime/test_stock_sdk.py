@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from copilot import RuntimeConnection
+from copilot import RuntimeConnection, define_tool
 from copilot._jsonrpc import JsonRpcError
 from copilot.generated.rpc import PermissionDecisionReject
 
@@ -130,6 +130,23 @@ async def test_a_host_that_vanishes_leaves_its_write_unconfirmed(runtime, client
     assert seen.of("tool.execution_complete")[0].error.code == "unconfirmed"
     assert len(seen.of("external_tool.completed")) == 1
     assert model.requests[-1].tool_names == []
+
+
+async def test_a_handler_that_throws_after_its_write_is_not_run_again(client, model):
+    effects = []
+
+    @define_tool(description="Writes.")
+    def write() -> str:
+        effects.append(1)
+        raise TimeoutError
+
+    model.add(WRITE, WRITE, "I cannot tell.")
+    session = await client.create_session(**settings(model, tools=[write]))
+    await session.send_and_wait("File it")
+    thrown, repeated = model.requests[-1].tool_results
+    assert thrown.startswith("Unconfirmed")
+    assert "was held" in repeated
+    assert (effects, await outcomes(client, session)) == ([1], ["unconfirmed"])
 
 
 async def test_a_denied_call_is_not_made(client, model):

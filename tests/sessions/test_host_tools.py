@@ -176,7 +176,8 @@ async def test_one_hosts_giving_up_leaves_the_call_to_the_other(host, new_host, 
 @pytest.mark.parametrize(
     ("answer", "outcome", "told"),
     [
-        ({"error": "password=hunter2"}, "failed", "does not share"),
+        ({"error": "password=hunter2"}, "unconfirmed", "does not share"),
+        ({"error": ""}, "unconfirmed", "threw"),
         ({"result": {"textResultForLlm": "No.", "resultType": "failure"}}, "failed", "No."),
         ({"result": {"textResultForLlm": "", "resultType": "timeout"}}, "unconfirmed", "may not"),
         ({"error": "Bad n", "counterfoil": {"outcome": "not_executed"}}, "not_executed", "Bad n"),
@@ -190,6 +191,25 @@ async def test_what_an_answer_means(host, model, answer, outcome, told):
     assert (await host.operation(request))[0] == outcome
     assert told in model.requests[-1].tool_results[0]
     assert "hunter2" not in str(model.requests[-1].body)
+
+
+@pytest.mark.parametrize(("effect", "outcome"), [("read", "failed"), ("write", "unconfirmed")])
+async def test_only_the_application_reads_what_a_handler_threw(host, model, effect, outcome):
+    request = await start_write(host, tool(effect=effect))
+    await host.answer(request, error="GET /orders?token=hunter2 timed out")
+    await host.wait("session.idle")
+    (result,) = await host.history("tool.execution_complete")
+    assert result["error"] == {"message": "GET /orders?token=*** timed out", "code": outcome}
+    assert "/orders" not in str(model.requests[-1].body)
+    assert len(host.seen["external_tool.requested"]) == 1
+
+
+async def test_a_late_exception_is_only_the_handlers_end(host):
+    request = await start_write(host)
+    await host.call("session.abort")
+    assert not await host.answer(request, error="aborted")
+    outcome, evidence = await host.operation(request)
+    assert (outcome, evidence[-1]) == ("unconfirmed", "worker_ended")
 
 
 async def test_a_repeat_is_held_until_a_person_decides(host, model):

@@ -35,7 +35,8 @@ def not_run(tool_call_id: str, why: str, code: str = "not_executed") -> ToolComp
     return ToolComplete(tool_call_id, False, error=ToolFailure(f"Not executed: {why}", code))
 
 
-def result_of(tool_call_id: str, answer: Answer) -> ToolComplete:
+def result_of(tool_call_id: str, answer: Answer, thrown: str | None = None) -> ToolComplete:
+    """What a host's handler has `thrown` is the error's message, which the model is not shown."""
     # Half a character, as a JavaScript server may cut it, would fail every later model request.
     text = text_for_model(answer).encode(errors="replace").decode()
     operation, reply = answer.operation, answer.reply
@@ -50,7 +51,7 @@ def result_of(tool_call_id: str, answer: Answer) -> ToolComplete:
     if succeeded:
         return ToolComplete(tool_call_id, True, ToolOutput(text), None, receipt)
     code = "failed" if answered else answer.verdict.value
-    if reply is not None and (raised := handler_error_of(reply)):
+    if raised := thrown or (reply and handler_error_of(reply)):
         return ToolComplete(
             tool_call_id, False, ToolOutput(text), ToolFailure(raised, code), receipt
         )

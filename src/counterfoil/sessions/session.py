@@ -13,6 +13,7 @@ from counterfoil.protocols.copilot.base import INVALID_PARAMS, Message, RequestE
 from counterfoil.protocols.copilot.sessions import Provider, SessionSettings
 from counterfoil.sessions import settings as rules
 from counterfoil.sessions.conversation import Conversation
+from counterfoil.sessions.handler_errors import HandlerErrors
 from counterfoil.sessions.header_refresh import HEADERS_REQUIRED, HeaderRefresh
 from counterfoil.sessions.hosts import Client, Hosts, host_from
 from counterfoil.sessions.journal import Journal
@@ -44,12 +45,14 @@ class Session:
         self.permissions = Permissions(self.emit)
         self.headers = HeaderRefresh(self.emit, lambda: self.hosts.listen_for(HEADERS_REQUIRED))
         self.tools = Toolset(session_id, shared, self.hosts, self.emit, self.headers)
+        self.handler_errors = HandlerErrors(self.tools.host_policy_of)
         self.turns = Turns(self)
         self._had_provider = False
         self._is_new = True
 
     def emit(self, data: Message) -> events.Event:
         self.conversation.apply(data)
+        self.handler_errors.apply(data)
         return self.journal.emit(data)
 
     def model(self) -> tuple[Provider, str]:

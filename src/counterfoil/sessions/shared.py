@@ -62,7 +62,6 @@ class ServerFactory(Protocol):
 class Shared:
     def __init__(self, engine: Engine, factory: ServerFactory) -> None:
         self.engine = engine
-        """How long the ledger keeps a settled operation. A session may outlast it."""
         self.ledger: Ledger = engine.ledger
         self.factory = factory
         self.models = Models()

@@ -173,7 +173,7 @@ class ToolCalls:
 
     def _answered(self, call_id: str, tool: SessionTool, answer: Answer) -> None:
         self._waiters.pop(call_id, None)
-        result = result_of(call_id, answer)
+        result = result_of(call_id, answer, self._session.handler_errors.thrown_by(call_id))
         declared = self._session.hosts.tool(tool.own_name) if tool.server == HOST else None
         self.ends_turn |= bool(result.success and declared and declared.is_terminal)
         self._finish(result)

@@ -11,7 +11,7 @@ import msgspec
 from counterfoil.connectors.service import ConnectorService
 from counterfoil.engine.server import Server
 from counterfoil.engine.toolbox import Offer, Toolbox
-from counterfoil.operations.policy import ServerPolicy
+from counterfoil.operations.policy import Policy, ServerPolicy
 from counterfoil.operations.policy_reader import PolicyError, check_policy
 from counterfoil.protocols.copilot.base import INVALID_PARAMS, RequestError, read
 from counterfoil.protocols.copilot.mcp import ServerState
@@ -129,6 +129,9 @@ class Toolset:
             self._host_server = Server(self.host, policy, shared=False)
         disabled = settings.disabled_mcp_servers or []
         self.servers.apply(wishes.servers, disabled, self.caller, private_to)
+
+    def host_policy_of(self, tool: str) -> Policy:
+        return self._host_server.policy_for(tool, self.caller) if self._host_server else Policy()
 
     def declare(self, client: Client) -> None:
         """Take note of a client's tools, or that it has left."""

@@ -3,6 +3,7 @@
 from counterfoil.protocols.copilot import mcp, sessions, tools
 from counterfoil.protocols.copilot.base import Success
 from counterfoil.sessions.connection import Connection
+from counterfoil.sessions.handler_errors import as_lost
 from counterfoil.sessions.header_refresh import HEADERS_REQUIRED
 from counterfoil.sessions.methods.registry import serves
 from counterfoil.sources.host import operation_of, reply_of
@@ -12,9 +13,10 @@ from counterfoil.sources.interface import Reply
 @serves("session.tools.handlePendingToolCall")
 async def answer_tool_call(connection: Connection, params: tools.ToolAnswerParams) -> Success:
     session, request_id = connection.attached(params.session_id), params.request_id
-    if session is not None and session.tools.host.answer(connection.client, params):
+    answer = session.handler_errors.judge(params) if session else as_lost(params)
+    if session is not None and session.tools.host.answer(connection.client, answer):
         return Success(True)
-    await _record(connection, params.session_id, request_id, reply_of(params))
+    await _record(connection, params.session_id, request_id, reply_of(answer))
     return Success(False)
 
 
