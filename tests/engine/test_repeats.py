@@ -317,3 +317,31 @@ async def test_an_answer_is_handed_over_only_once_its_door_has_written_it(rig, w
     again = (await rig.node()).call()
     await (rig.finished(again) if written else again)
     assert len(rig.desk.tickets) == 1 + written
+
+
+@pytest.mark.parametrize("first_key", ["call-1", None])
+async def test_a_key_argument_is_a_key_beside_a_callers_key_that_is_made_anew(rig, first_key):
+    one, other = await rig.node(key_argument="key"), await rig.node(key_argument="key")
+    await rig.finished(one.call(arguments=b'{"key":"p"}', key=first_key))
+    assert (await other.call(arguments=b'{"key":"p"}', key="call-2")).verdict == "replayed"
+    reused = await other.call(arguments=b'{"key":"p","a":1}', key="call-3")
+    assert reused.verdict == "key_conflict"
+    await rig.finished(other.call(arguments=b'{"key":"q"}', key="call-4"))
+    assert rig.desk.tickets == [{"key": "p"}, {"key": "q"}]
+
+
+async def test_calls_that_race_on_the_second_of_two_keys_make_one_operation(rig):
+    nodes = [await rig.node(key_argument="key") for _ in range(2)] * 3
+    calls = [node.call(arguments=b'{"key":"p"}', key=f"call-{n}") for n, node in enumerate(nodes)]
+    (await rig.arrival()).finish()
+    assert len({(await call).operation.id for call in calls}) == len(rig.desk.received) == 1
+
+
+async def test_a_call_with_two_keys_runs_again_after_not_executed(rig):
+    node = await rig.node(key_argument="key")
+    rig.desk.down = True
+    assert (await node.call(arguments=b'{"key":"p"}', key="call-1")).verdict == "not_executed"
+    rig.desk.down = False
+    await rig.finished(node.call(arguments=b'{"key":"p"}', key="call-2"))
+    assert (await node.call(arguments=b'{"key":"p"}', key="call-1")).verdict == "replayed"
+    assert len(rig.desk.tickets) == 1

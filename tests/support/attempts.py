@@ -61,6 +61,8 @@ class Sent:
         return self.result["content"][0]["text"]
 
     def replied(self, reply):
+        if reply.awaited:
+            return
         self.replies.append(reply)
         self._end(reply.kind)
 

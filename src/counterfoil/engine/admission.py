@@ -78,7 +78,8 @@ class Admission:
             if waiter.scope not in self._origins_noted:
                 self._note_origin(waiter)
             missed = identity.fingerprint in self._core.missed
-            if missed or waiter.treatment.policy.approve or "requestState" in extra:
+            needs_ledger = missed or identity.has_two_keys or waiter.treatment.policy.approve
+            if needs_ledger or "requestState" in extra:
                 self._judge_as_repeat(waiter)
                 return
             claim = identity.fingerprint if waiter.matches_earlier else identity.key_digest

@@ -15,6 +15,7 @@ from counterfoil.engine.lookups import Lookups
 from counterfoil.engine.payloads import reply_to_store
 from counterfoil.engine.repeats import standing_release, stored_reply
 from counterfoil.engine.server import Server
+from counterfoil.engine.tasks import TaskHolders
 from counterfoil.engine.tracing import Tracer
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.interface import History, Ledger, LedgerError, Query
@@ -65,6 +66,7 @@ class Engine:
         self._lookups = Lookups(core)
         self._admission = Admission(core, self._lookups)
         self._flights, self._recovery = self._admission.flights, self._admission.recovery
+        self.task_holders = TaskHolders(self._flights)
 
     @classmethod
     async def start(

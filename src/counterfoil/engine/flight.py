@@ -13,9 +13,10 @@ from counterfoil.engine.core import Core, as_source_error
 from counterfoil.engine.journal import Record, TakenError
 from counterfoil.engine.lookups import Lookups
 from counterfoil.engine.payloads import reply_to_store
-from counterfoil.engine.reconciling import follow_task, is_still_vouched_for, reconcile
+from counterfoil.engine.reconciling import is_still_vouched_for, reconcile
 from counterfoil.engine.rounds import mark_question
 from counterfoil.engine.stopping import Stopping
+from counterfoil.engine.tasks import can_take, follow_task
 from counterfoil.engine.waiter import Waiter
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations.decisions import may_dispatch, may_send
@@ -216,6 +217,9 @@ class Flight:
     # What the source reports
 
     def replied(self, reply: Reply) -> None:
+        if reply.awaited:
+            self._note_task(reply)
+            return
         self._replies += 1
         if self._replies > _MAX_REPLIES:
             return
@@ -233,6 +237,14 @@ class Flight:
             self.reply = reply
             self._commit(self.hand_over)
         else:
+            self.core.journal.save(self.record)
+
+    def _note_task(self, task: Reply) -> None:
+        """If the attempt is lost from here, the task is polled. A read is simply made again."""
+        if self.attempt is not None and self.first.effect != "read":
+            evidence = task.as_evidence(self.core.now())
+            evidence.request_id = self.attempt.request_id
+            self.record.add(evidence)
             self.core.journal.save(self.record)
 
     def refused(self, cause: SourceError, *, retry: bool, reply: Reply | None = None) -> None:
@@ -273,6 +285,11 @@ class Flight:
         waiters, self.waiters = self.waiters, []
         if reply.kind == "task" and operation.outcome is Outcome.PENDING and self.active:
             self.core.spawn(follow_task(self, reply.task_id or ""))
+            for waiter in waiters[:]:
+                if waiter is not self.first and not can_take(waiter.call, reply):
+                    waiters.remove(waiter)
+                    waiter.leave(self.record, "it waits for the task's result instead")
+                    self.flights.on_taken(waiter)
         else:
             self.retire()
         for waiter in waiters:

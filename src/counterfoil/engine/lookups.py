@@ -133,7 +133,8 @@ class Lookups:
             if assumed:
                 evidence.kind, evidence.detail = Fact.ASSUMED_ABSENT, f"{policy.settle_after:g} s"
             record = Record(latest, decision=assumed)
-            record.add(evidence, reply_to_store(reply, policy, None) if reply else None)
+            kept = None if latest.effect == "read" else reply
+            record.add(evidence, reply_to_store(kept, policy, None) if kept else None)
             with suppress(TakenError):
                 await core.journal.saved(record)
                 return
@@ -145,7 +146,8 @@ class Lookups:
         if operation.has_lookup and source.snapshot(caller) is None:
             await source.connect(caller)
         policy = server.policy_for(operation.tool, caller)
-        if operation.task_id is not None and not operation.settled and operation.reply == "task":
+        errored = operation.reply in ("tool_error", "rpc_error")
+        if operation.task_id is not None and not operation.settled and not errored:
             try:
                 polled = await source.poll_task(operation.task_id, caller)
             except SourceError:

@@ -1,6 +1,5 @@
 """What a flight does when no reply comes: ask the destination, and resend only if authorised."""
 
-import asyncio
 from typing import TYPE_CHECKING
 
 from counterfoil.engine.core import as_source_error
@@ -51,20 +50,6 @@ async def look_up(flight: "Flight") -> Reply | None:
         if history is not None and history.reply is not None:
             return Reply("lookup", history.reply)
     return None
-
-
-async def follow_task(flight: "Flight", task_id: str) -> None:
-    try:
-        while flight.active and flight.record.operation.awaiting == "task":
-            polled = await flight.first.server.source.poll_task(task_id, flight.request.caller)
-            if isinstance(polled, Reply):
-                flight.replied(polled)
-                return
-            await asyncio.sleep(polled)
-    except Exception as error:
-        flight.lost(as_source_error(error))
-        return
-    flight.retire()
 
 
 def is_still_vouched_for(flight: "Flight") -> bool:

@@ -10,6 +10,7 @@ from counterfoil.engine.journal import Record, TakenError
 from counterfoil.engine.payloads import to_store
 from counterfoil.engine.recovery import Recovery
 from counterfoil.engine.rounds import Round, read_round
+from counterfoil.engine.tasks import can_take
 from counterfoil.engine.waiter import Waiter
 from counterfoil.ledger.interface import Ledger, LedgerError
 from counterfoil.operations.decisions import (
@@ -128,9 +129,14 @@ class Repeat:
             return await ledger.get(answered)
         if self._round is not None:
             return await ledger.get(self._round.operation_id)
-        if waiter.identity.key_digest is not None:
-            return await ledger.by_key(waiter.identity.key_digest)
-        earlier = await ledger.by_guard(waiter.identity.fingerprint)
+        identity = waiter.identity
+        if identity.key_digest is not None:
+            earlier = await ledger.by_key(identity.key_digest)
+            if earlier is None and identity.has_two_keys:
+                second = identity.fingerprint
+                return await ledger.by_guard(second) or await ledger.by_key(second)
+            return earlier
+        earlier = await ledger.by_guard(identity.fingerprint)
         # A call that is never held still looks for the approval of its like.
         if earlier is None or waiter.matches_earlier or earlier.outcome is Outcome.NOT_EXECUTED:
             return earlier
@@ -215,9 +221,9 @@ class Repeat:
                 return False
         elif flight.record.operation.outcome is not Outcome.PENDING:
             return False
-        if earlier.awaiting == "input" or (earlier.awaiting == "task" and self._takes_tasks()):
+        if earlier.awaiting == "input" or earlier.awaiting == "task":
             reply = await stored_reply(self._core.ledger, earlier)
-            if reply is not None:
+            if reply is not None and (reply.kind != "task" or can_take(waiter.call, reply)):
                 self._waiter.answer(
                     Answer(Verdict.REPLY, earlier, reply, replayed=True), Record(earlier)
                 )
@@ -230,10 +236,6 @@ class Repeat:
                 waiter.timer = self._core.loop.call_later(self._policy.timeout, self._time_out)
         await self._pause()
         return False
-
-    def _takes_tasks(self) -> bool:
-        call = self._waiter.call
-        return "task" in call.extra or b"modelcontextprotocol/tasks" in call.caller.capabilities
 
     def _time_out(self) -> None:
         if self._joined is not None:

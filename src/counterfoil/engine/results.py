@@ -4,6 +4,7 @@ from counterfoil import rawjson
 from counterfoil.engine.answers import reply_text
 from counterfoil.engine.calls import Answer, Verdict
 from counterfoil.operations.evidence import Outcome
+from counterfoil.operations.operation import Operation
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Reply
 
@@ -30,6 +31,11 @@ def mcp_reply(answer: Answer) -> tuple[bool, bytes]:
     if answer.text and answer.verdict is not Verdict.NOT_EXECUTED:
         body = _with_text(body, answer.text, leading=answer.replayed)
     return False, _with_meta(body, _operation_meta(answer))
+
+
+def with_operation(result: bytes, operation: Operation) -> bytes:
+    """A tool's result that reaches its caller by another way than a call, as a task's does."""
+    return _with_meta(result, _operation_meta(Answer(Verdict.REPLY, operation)))
 
 
 def text_for_model(answer: Answer) -> str:

@@ -218,6 +218,8 @@ class Waiter:
         if policy.key_argument is not None and not reads:
             operation.destination_key = self._destination_key(operation, earlier)
             operation.has_lookup = policy.lookup is not None
+            if identity.has_two_keys:
+                operation.has_two_keys = operation.exclusive = True
         record = Record(operation, decision=not reads)
         stored = None if reads else to_store(call.arguments or b"{}", policy.redact)
         self.arrive(record, Fact.REQUESTED, stored)

@@ -5,15 +5,19 @@ A server that all principals reach with one credential would show anyone's task 
 
 from typing import NamedTuple
 
+from counterfoil import rawjson
 from counterfoil.engine.calls import LOCAL
 from counterfoil.engine.engine import Engine
+from counterfoil.engine.results import with_operation
 from counterfoil.gateway.catalog import Catalog, refuse_cursor
 from counterfoil.gateway.directory import Directory, Upstream
 from counterfoil.gateway.exchange import Exchange
 from counterfoil.gateway.inputs import vetted
-from counterfoil.gateway.params import Members, text_of
+from counterfoil.gateway.own_tasks import OwnTasks
+from counterfoil.gateway.params import Members, text_of, value_of
 from counterfoil.gateway.relay import relay, result
 from counterfoil.ledger.interface import Query
+from counterfoil.operations.operation import Operation
 from counterfoil.sources.interface import Reply
 from counterfoil.wire.messages import INVALID_PARAMS, RpcError
 
@@ -24,31 +28,42 @@ SEARCHED_OPERATIONS = 1000
 
 class _Task(NamedTuple):
     server: str
+    operation_id: str | None
     admitted_sampling: Members
 
 
 class Tasks:
     def __init__(self, engine: Engine, directory: Directory, catalog: Catalog) -> None:
+        self.own = OwnTasks()
         self._engine = engine
         self._directory = directory
         self._catalog = catalog
         self._tasks: dict[tuple[str, str], _Task] = {}
 
-    def note(self, principal: str, task_id: str, server: str) -> _Task:
+    def note(self, principal: str, task_id: str, server: str, operation_id: str | None) -> _Task:
         if len(self._tasks) >= MAX_TASKS:
             del self._tasks[next(iter(self._tasks))]
         task = self._tasks.get((principal, task_id))
-        if task is None or task.server != server:
-            task = self._tasks[principal, task_id] = _Task(server, {})
+        if task is None or task.operation_id != operation_id:
+            task = self._tasks[principal, task_id] = _Task(server, operation_id, {})
         return task
 
     async def relay(self, exchange: Exchange) -> Reply:
-        upstream, task = await self._find(
-            exchange.caller.principal, text_of(exchange.params, "taskId")
-        )
+        principal, task_id = exchange.caller.principal, text_of(exchange.params, "taskId")
+        if own := self.own.answer(exchange.method, principal, task_id):
+            return own
+        upstream, task = await self._find(principal, task_id)
+        if task.operation_id and exchange.method == "tasks/cancel":
+            await self._engine.task_holders.cancelling(task.operation_id)
         reply = await relay(exchange, upstream)
         if exchange.modern and reply.kind == "result":
-            return Reply(reply.kind, await vetted(exchange, reply.body, task.admitted_sampling))
+            reply.body = await vetted(exchange, reply.body, task.admitted_sampling)
+        if task.operation_id and _tells_the_end(exchange, reply):
+            operation = await self._engine.task_holders.collected(
+                task.operation_id, exchange.caller, is_error=reply.kind == "rpc_error"
+            )
+            if operation is not None and reply.kind != "rpc_error":
+                reply.body = _marked(exchange.method, reply.body, operation)
         return reply
 
     async def list(self, exchange: Exchange) -> Reply:
@@ -66,18 +81,34 @@ class Tasks:
         return result({"tasks": own})
 
     async def _find(self, principal: str, task_id: str) -> tuple[Upstream, _Task]:
-        sole = self._directory.sole
-        if sole and principal == LOCAL.principal:
-            return sole, self.note(principal, task_id, sole.name)
         if (principal, task_id) not in self._tasks:
             await self._recall(principal)
-        task = self._tasks.get((principal, task_id))
-        if task is None or (upstream := self._directory.named(task.server)) is None:
-            raise RpcError(INVALID_PARAMS, "There is no such task.")
-        return upstream, task
+        task, sole = self._tasks.get((principal, task_id)), self._directory.sole
+        if task is not None and (upstream := self._directory.named(task.server)):
+            return upstream, task
+        if sole and principal == LOCAL.principal:
+            return sole, self.note(principal, task_id, sole.name, None)
+        raise RpcError(INVALID_PARAMS, "There is no such task.")
 
     async def _recall(self, principal: str) -> None:
         query = Query(principal=principal, limit=SEARCHED_OPERATIONS)
         for operation in await self._engine.select(query):
             if operation.task_id and (principal, operation.task_id) not in self._tasks:
-                self.note(principal, operation.task_id, operation.server)
+                self.note(principal, operation.task_id, operation.server, operation.id)
+
+
+def _tells_the_end(exchange: Exchange, reply: Reply) -> bool:
+    """A legacy caller has yet to fetch the result of a completed task, but not of a failed one."""
+    if exchange.method != "tasks/get" or reply.kind == "rpc_error":
+        return exchange.method == "tasks/result"
+    status = value_of(rawjson.members(reply.body), "status")
+    return status in (("completed", "failed") if exchange.modern else ("failed",))
+
+
+def _marked(method: str, body: bytes, operation: Operation) -> bytes:
+    """With the operation in the tool's result, or in the task if that has none."""
+    members = rawjson.members(body)
+    if method == "tasks/result" or "result" not in members:
+        return with_operation(body, operation)
+    inner = with_operation(bytes(members["result"]), operation)
+    return rawjson.dumps({**members, "result": rawjson.Raw(inner)})

@@ -5,7 +5,7 @@ import re
 from functools import partial
 
 from counterfoil import rawjson
-from counterfoil.engine.calls import Answer, Call
+from counterfoil.engine.calls import Answer, Call, Verdict
 from counterfoil.engine.results import OPERATION_META, mcp_reply
 from counterfoil.engine.toolbox import Offer, Toolbox
 from counterfoil.gateway.catalog import refuse_cursor
@@ -116,9 +116,17 @@ class Tools:
                 exchange.run(self._on_question(exchange, number, body))
                 return
             if reply.kind == "task" and operation.task_id:
-                self._tasks.note(operation.principal, operation.task_id, operation.server)
+                self._tasks.note(
+                    operation.principal, operation.task_id, operation.server, operation.id
+                )
         if exchange.modern or b'"resultType"' in body:  # within the legacy era it passes unparsed
             body = result_for(exchange.caller.protocol_version, "tools/call", body)
+        if (
+            answer.verdict is not Verdict.REPLY
+            and "task" in exchange.params
+            and not exchange.modern
+        ):
+            body = self._tasks.own.start(exchange.caller.principal, body)
         exchange.end(body, False)
 
     async def _on_question(self, exchange: Exchange, number: int, body: bytes) -> Reply | None:

@@ -21,6 +21,8 @@ class Identity(msgspec.Struct, gc=False):
     key_digest: str | None = None
     given_key: str | int | None = None
     """What the caller put at the tool's `key_argument`."""
+    has_two_keys: bool = False
+    """It has its own key and a `given_key`, whose digest then stands in for the fingerprint."""
 
 
 def scope_of(principal: str, server: str, account: str) -> str:
@@ -47,13 +49,15 @@ def identify(
     fingerprint = content = _digest(prefix + whole)
     if narrowed:
         fingerprint = _digest(prefix + rawjson.canonical(rawjson.dumps(narrowed)))
-    # The caller's own key comes first: the argument beside it may be made anew for each try.
-    if key is not None and _read_key(key) is not None:
-        return Identity(fingerprint, content, _digest(f"{scope}\0\0{key}".encode()), given_key)
-    if given_key is not None:
-        # An order number may rightly be the key of two tools, so this key is the tool's own.
-        return Identity(fingerprint, content, _digest(prefix + rawjson.dumps(given_key)), given_key)
-    return Identity(fingerprint, content)
+    own = _digest(f"{scope}\0\0{key}".encode()) if key and _read_key(key) else None
+    if given_key is None:
+        return Identity(fingerprint, content, own)
+    # An order number may rightly be the key of two tools, so this key is the tool's own.
+    given = _digest(prefix + rawjson.dumps(given_key))
+    if own is None:
+        return Identity(fingerprint, content, given, given_key)
+    # Either key may be the one that is made anew for each try, so each names the operation.
+    return Identity(given, content, own, given_key, has_two_keys=True)
 
 
 def with_key(arguments: bytes | None, key_argument: str, key: str | int) -> bytes:

@@ -42,6 +42,8 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
     """That span's parent."""
     has_lookup: bool = False
     has_repeat_window: bool = False
+    has_two_keys: bool = False
+    """The fingerprint is the digest of a second explicit key, and is guarded as long as a key."""
 
     sequence: int = 0
     """How many entries of evidence this summary covers."""
@@ -111,6 +113,8 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
         """The next call with this fingerprint must be judged against this operation."""
         if self.superseded or not self.fingerprint:
             return False
+        if self.has_two_keys:
+            return True
         if self.outcome is Outcome.NOT_EXECUTED:
             return self.contradicted > 0 or self.awaiting == "approval" or self.released
         if self.contradicted or not self.answered:

@@ -170,6 +170,14 @@ def _paused(operation: Operation, evidence: Evidence) -> None:
         _keep_reply(operation, "input_required")
 
 
+def _task_started(operation: Operation, evidence: Evidence) -> None:
+    """With a request id, that attempt stays open and waits for the task's result."""
+    if evidence.request_id is None:
+        _paused(operation, evidence)
+    else:
+        operation.task_id = evidence.task_id
+
+
 def _lost(operation: Operation, evidence: Evidence) -> None:
     # Between rounds, or with a task id to poll, no reply is outstanding to be in doubt about.
     if operation.in_flight or evidence.kind is Fact.CANCEL_SENT:
@@ -184,24 +192,19 @@ def _owner_died(operation: Operation, evidence: Evidence) -> None:
 
 def _replied(operation: Operation, evidence: Evidence) -> None:
     operation.in_flight = False
-    task_was_handed_over = operation.reply == "task" and operation.handed_over
     _claim(operation, EXECUTED, evidence)
     if operation.reply != "result":
         _keep_reply(operation, "result")
-        # Whoever holds the task id collects its result from the server.
-        operation.handed_over = task_was_handed_over
 
 
 def _errored(operation: Operation, evidence: Evidence) -> None:
     operation.in_flight = False
     if operation.settled:
         return
-    task_was_handed_over = operation.reply == "task" and operation.handed_over
     operation.awaiting = None
     _keep_reply(operation, "rpc_error" if evidence.rpc_error else "tool_error")
     if operation.outcome is PENDING and not operation.stopped and not operation.doubted:
         _move(operation, FAILED, evidence)
-        operation.handed_over = task_was_handed_over
     else:
         _move(operation, UNCONFIRMED, evidence)
 
@@ -246,7 +249,7 @@ _EFFECTS: dict[Fact, Callable[[Operation, Evidence], None]] = {
     Fact.DISPATCHED: _dispatched,
     Fact.UNSENT: _unsent,
     Fact.INPUT_REQUIRED: _paused,
-    Fact.TASK_STARTED: _paused,
+    Fact.TASK_STARTED: _task_started,
     Fact.CANCEL_SENT: _lost,
     Fact.WORKER_ENDED: _lost,
     Fact.LOST: _lost,

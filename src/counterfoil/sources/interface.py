@@ -94,6 +94,8 @@ class Reply(msgspec.Struct, gc=False):
     task_id: str | None = None
     secrets: Sequence[str] = ()
     """The server's own credentials. If the body echoes one, the stored copy does not."""
+    awaited: bool = False
+    """For a task: the attempt stays open, and the task's result will be its reply."""
 
     def __repr__(self) -> str:
         return f"Reply({self.kind!r}, {len(self.body)} bytes)"

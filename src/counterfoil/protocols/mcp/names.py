@@ -9,6 +9,7 @@ SUBSCRIPTION_ID = "io.modelcontextprotocol/subscriptionId"
 TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 
 # Legacy only.
+RELATED_TASK = "io.modelcontextprotocol/related-task"
 RESOURCE_NOT_FOUND = -32002
 URL_ELICITATION_REQUIRED = -32042
 

@@ -28,6 +28,13 @@ def offered_capabilities(server_version: str, capabilities: bytes) -> Raw:
     return Raw(rawjson.dumps(offered))
 
 
+@lru_cache(maxsize=256)
+def with_tasks_extension(capabilities: bytes) -> bytes:
+    offered = rawjson.loads(capabilities)
+    theirs = offered["extensions"] if isinstance(offered.get("extensions"), dict) else {}
+    return rawjson.dumps({**offered, "extensions": {**theirs, names.TASKS_EXTENSION: {}}})
+
+
 def initialize_params(version: str, capabilities: bytes) -> dict[str, object]:
     return {
         "protocolVersion": version,

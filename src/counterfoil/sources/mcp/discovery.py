@@ -20,7 +20,8 @@ MAX_PAGES = 10_000
 class Listing(msgspec.Struct):
     tools: dict[str, Tool] = {}
     mirrors: dict[str, Mirrors] = {}
-    only_as_tasks: set[str] = set()
+    need_tasks: set[str] = set()
+    """The tools that may refuse a caller who cannot take a task."""
     fresh_seconds: float | None = None
     """How long a modern server lets it be kept."""
 
@@ -66,7 +67,7 @@ def _add_page(listing: Listing, page: Mapping[str, rawjson.Raw], connection: Con
             connection.log.warn(f"skipped the tool {name!r:.80}: {error}")
             continue
         if _member(fields.get("execution"), "taskSupport") == "required":
-            listing.only_as_tasks.add(name)
+            listing.need_tasks.add(name)
         annotations = fields.get("annotations")
         listing.tools[name] = Tool(
             name,

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from counterfoil.credentials.interface import AuthorizationRequiredError
 from counterfoil.protocols.mcp.headers import Mirrors
+from counterfoil.protocols.mcp.names import TASKS_EXTENSION
 from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.sources.interface import Caller, Channel, SourceError, Tool
 from counterfoil.sources.mcp.background import Background
@@ -130,7 +131,7 @@ class Link:
         return self._listing.mirrors.get(tool, {}) if self._listing else {}
 
     def needs_task(self, tool: str) -> bool:
-        return self._listing is not None and tool in self._listing.only_as_tasks
+        return self._listing is not None and tool in self._listing.need_tasks
 
     def on_notification(self, method: str, params: bytes) -> None:
         if method == TOOLS_CHANGED:
@@ -244,6 +245,8 @@ class Link:
             raise
         except TimeoutError:
             raise self._error(f"did not list its tools within {seconds:g} s") from None
+        if connection.modern and description.has_extension(TASKS_EXTENSION):
+            listing.need_tasks.update(listing.tools)
         if number > self._listing_number:  # a slow listing must not replace a later one
             self._adopt(listing, number)
         return listing.tools

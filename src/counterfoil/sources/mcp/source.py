@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 
 from counterfoil import rawjson
 from counterfoil.credentials.interface import HeaderProvider
-from counterfoil.protocols.mcp import names
+from counterfoil.protocols.mcp.requests import with_tasks_extension
+from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import (
     Attempt,
@@ -19,6 +20,7 @@ from counterfoil.sources.interface import (
     ToolRequest,
 )
 from counterfoil.sources.mcp import tasks
+from counterfoil.sources.mcp.awaited import LegacyTask, ModernTask
 from counterfoil.sources.mcp.background import Background
 from counterfoil.sources.mcp.dialer import Dialer
 from counterfoil.sources.mcp.endpoints import Endpoint
@@ -41,7 +43,7 @@ REPEATABLE = frozenset(
 )
 """Requests that change nothing, so one that was lost is sent a second time."""
 
-_WITH_TASKS = rawjson.dumps({"extensions": {names.TASKS_EXTENSION: {}}})
+_POLLER = Caller(capabilities=with_tasks_extension(b"{}"))
 
 
 class McpSource:
@@ -98,13 +100,17 @@ class McpSource:
             return Exchange(None, next(self._dialer.ids), "tools/call", params, caller, listener)
         link.used_at = time.monotonic()
         call = connection.prepare("tools/call", params, caller, listener)
-        if link.needs_task(request.name) and not connection.modern and "task" not in params:
-            return tasks.AwaitedTask(call, connection, self._background)
+        if link.needs_task(request.name):
+            if not connection.modern and "task" not in params:
+                return LegacyTask(call, connection, self._background)
+            if connection.modern and not is_modern(caller.protocol_version):
+                return ModernTask(call, connection, self._background)
         return call
 
     async def poll_task(self, task_id: str, caller: Caller) -> Reply | float:
         connection, _ = await self._pool.get(caller).connect()
-        return await tasks.poll(connection, task_id, Caller(capabilities=_WITH_TASKS))
+        task = await tasks.describe(connection, task_id, _POLLER)
+        return await tasks.end_of(task, connection, task_id, _POLLER)
 
     def take_restart_notice(self, caller: Caller) -> bool:
         link = self._pool.find(caller)

@@ -34,3 +34,7 @@ class Description(msgspec.Struct, frozen=True):
     def offers(self, capability: str, feature: str) -> bool:
         features = self.capabilities.get(capability)
         return isinstance(features, dict) and features.get(feature) is True
+
+    def has_extension(self, name: str) -> bool:
+        extensions = self.capabilities.get("extensions")
+        return isinstance(extensions, dict) and name in extensions
