@@ -150,6 +150,8 @@ def test_tool_filters(write, filters, expected):
         ({"timeout": 30000}, 30),
         ({"timeout": 500, "type": "local"}, 0.5),
         ({"timeout": 60, "autoApprove": []}, 60),
+        ({"timeout": 1800, "autoApprove": []}, 1800),
+        ({"timeout": 60000, "autoApprove": []}, 60),
         ({"timeout": 60}, None),
     ],
 )
@@ -157,6 +159,43 @@ def test_timeouts(write, keys, seconds):
     config = load([write("f.json", {"mcpServers": {"a": {"command": "x", **keys}}})])
     assert config.servers["a"].policy.for_tool("t").timeout == seconds
     assert bool(config.notes) == (seconds is None)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("npx @playwright/mcp@latest", ["npx", "@playwright/mcp@latest"]),
+        ('uvx db --dir "C:\\My Files"', ["uvx", "db", "--dir", "C:\\My Files"]),
+        ("./bin/server --quiet", ["./bin/server", "--quiet"]),
+        ("my tools/server", ["my tools/server"]),
+        ("C:\\Program Files\\node.exe", ["C:\\Program Files\\node.exe"]),
+        ("it's unclosed", ["it's unclosed"]),
+        ("~/bin/server", [str(Path.home() / "bin/server")]),
+    ],
+)
+def test_a_whole_command_line_in_command(write, command, words):
+    write("bin/server", "")
+    write("my tools/server", "")
+    endpoint = only(write, "f.json", {"command": command, "args": ["last"]}).endpoint
+    assert [endpoint.command, *endpoint.args] == [*words, "last"]
+
+
+def test_empty_fields_and_comment_keys_are_passed_over(write):
+    local, remote = {"command": "x", "url": ""}, {"command": "", "args": [], "url": URL}
+    config = load([write("f.json", {"mcpServers": {"//": "mine", "a": local, "b": remote}})])
+    assert config.broken == {}
+    assert (config.servers["a"].endpoint.command, config.servers["b"].endpoint.url) == ("x", URL)
+
+
+def test_a_second_block_of_servers_is_pointed_out(write):
+    config = load([write("f.json", '{"mcpServers": {"a": {"command": "x"}}, "mcpServers": {}}')])
+    assert "mcpServers: appears twice" in config.notes[0]
+
+
+def test_the_top_level_lists_of_gemini_turn_servers_off(write):
+    entries = {name: {"command": "x"} for name in ("on", "excluded", "unlisted")}
+    lists = {"allowMCPServers": ["on", "excluded"], "excludeMCPServers": ["excluded"]}
+    assert list(load([write("f.json", {"mcpServers": entries, **lists})]).servers) == ["on"]
 
 
 def test_servers_that_are_turned_off_stay_off(write):

@@ -55,6 +55,7 @@ def test_every_way_of_saving_reads_the_same(write, name, content, saved_as):
         ('{"a": "SECRET\n}', "a.json:1:7: this text has no closing quote"),
         ('{"a": {"b": 1}', "a.json:1:1: this '{' is never closed"),
         ('{"a": 1}}', "a.json:1:9: expected the end of the file"),
+        ('"mcpServers": {}', "a.json:1:1: expected a '{' before this name"),
         ("{/* SECRET", "a.json:1:2: this comment is never closed"),
         ("[" * 100_000, "a.json:1:101: values nest deeper than the limit of 100"),
         ('{"a": ' + "1" * 5000 + "}", "this number is too long"),

@@ -16,9 +16,10 @@ from hypothesis import strategies as st
 from counterfoil.cli.root import root
 from counterfoil.config import jsonc
 from counterfoil.config.errors import ConfigError
-from counterfoil.config.loading import load
+from counterfoil.config.loading import load, load_wrapped
 from counterfoil.config.wrap.plans import Plan
 from counterfoil.config.wrap.presets import PLAIN_SELECT, preset_for
+from counterfoil.config.wrapping import parse_wrapping
 from counterfoil.operations.policy import EffectWhen
 
 JSON = """\
@@ -184,6 +185,25 @@ def test_permissions_and_links_are_kept_and_the_backup_is_private(write, tmp_pat
     assert '"serve"' in target.read_text("utf-8")
     assert stat.S_IMODE(target.stat().st_mode) == 0o664
     assert stat.S_IMODE((tmp_path / "mcp.json.counterfoil-1.bak").stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("f.json", '{"mcpServers": {"a": {"command": "npx @playwright/mcp", "args": []}}}'),
+        ("f.toml", '[mcp_servers.a]\ncommand = "npx @playwright/mcp"\nargs = []\n'),
+    ],
+)
+def test_a_whole_command_line_with_empty_args_is_wrapped_and_comes_back(write, name, content):
+    file = write(name, content)
+    wrap(file)
+    (entry,) = next(iter(data_of(file).values())).values()
+    wrapping, start = parse_wrapping(words := [entry["command"], *entry["args"]])
+    server = load_wrapped(wrapping, words[start:]).servers["a"]
+    assert (server.endpoint.command, server.endpoint.args) == ("npx", ("@playwright/mcp",))
+    assert server.policy.for_tool("click").on_repeat == "run"
+    wrap("--undo", file)
+    assert file.read_text("utf-8") == content
 
 
 def test_a_dry_run_writes_nothing(write, tmp_path):

@@ -97,13 +97,20 @@ def is_turned_off(name: str, entry: Place, directory: Path) -> bool:
     """Whether the entry, or a list elsewhere in its file, disables the server."""
     if _flag(entry["disabled"]) is True or _flag(entry["enabled"]) is False:
         return True
-    lists = entry.document.root["mcp"]
-    excluded = lists["excluded"].elements()
+    root = entry.document.root
+    lists = root["mcp"]
+    excluded = lists["excluded"].elements() + root["excludeMCPServers"].elements()
     excluded += _claude_project(entry.document, directory)["disabledMcpServers"].elements()
     if any(place.value == name for place in excluded):
         return True
-    allowed = lists["allowed"]
+    allowed = lists["allowed"] if lists["allowed"].given else root["allowMCPServers"]
     return allowed.given and all(place.value != name for place in allowed.elements())
+
+
+def repeated_server_keys(document: Document) -> list[Place]:
+    return [
+        each for each in _server_maps(document) if each.given and each.node and each.node.repeated
+    ]
 
 
 def has_server_key(document: Document) -> bool:
@@ -127,13 +134,18 @@ def _server_maps(document: Document) -> list[Place]:
 def _shared_entries(document: Document) -> Iterator[tuple[str, Place]]:
     maps = [place for place in _server_maps(document) if place.given]
     for place in maps:
-        yield from place.members()
+        yield from (member for member in place.members() if not _is_comment(*member))
     members = dict(document.root.members())
     if not maps and any(map(looks_like_entry, members.values())):
         for name, place in members.items():
             is_policy = name == POLICY_KEY and not looks_like_entry(place)
             if isinstance(place.value, Mapping) and not is_policy:
                 yield name, place
+
+
+def _is_comment(name: str, place: Place) -> bool:
+    """Strict JSON has none, so people write `"//": "..."` or `"_comment": "..."`."""
+    return isinstance(place.value, str) and name.startswith(("//", "_", "#", "$"))
 
 
 def _claude_projects(document: Document) -> list[tuple[str, Place]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from counterfoil.config.commands import program_and_arguments
 from counterfoil.config.dialects import POLICY_KEY, URL_KEYS, Dialect
 from counterfoil.config.documents import Place
 from counterfoil.config.env_files import parse_env_file
@@ -30,6 +31,8 @@ _REMOTE_TYPES: dict[str, Transport] = {
     "sse": "sse",
 }
 _IN_MILLISECONDS = (Dialect.COPILOT, Dialect.GEMINI, Dialect.RESOLVED)
+# Cline and Roo Code count in seconds, up to an hour. Kiro has their keys, and milliseconds.
+_MOST_SECONDS = 3600
 
 
 def read_entry(name: str, entry: Place, variables: Variables, notes: list[str]) -> ServerConfig:
@@ -73,6 +76,8 @@ def refuse_unsupported(entry: Place) -> None:
 def is_remote(entry: Place) -> bool:
     kind = _type_of(entry)
     has_command, has_url = entry["command"].given, entry.first(*URL_KEYS).given
+    if has_command and has_url:  # a settings form saves the field that it does not use as ""
+        has_command, has_url = entry["command"].value != "", entry.first(*URL_KEYS).value != ""
     if has_command and has_url and kind is None:
         raise entry.error('has both a "command" and a URL. Remove one, or say which with "type"')
     remote = has_url if kind is None else kind in _REMOTE_TYPES
@@ -145,6 +150,7 @@ def _read_local(name: str, entry: Place, variables: Variables, notes: list[str])
         if env.keys() - set(wrapping.env):
             notes.append(f"{entry.describe()}: has new variables. Run `counterfoil wrap` again")
         words = words[start:]
+    words = program_and_arguments(words, cwd)
     endpoint = StdioEndpoint(command=words[0], args=tuple(words[1:]), env=env, cwd=str(cwd))
     return ServerConfig(name=name, endpoint=endpoint)
 
@@ -178,10 +184,12 @@ def _read_timeout(entry: Place, dialect: Dialect, notes: list[str]) -> float:
     if seconds := entry["tool_timeout_sec"].number():
         return seconds
     number = entry["timeout"].number()
-    if number == 0 or number >= 1000 or dialect in _IN_MILLISECONDS:
+    if number == 0 or dialect in _IN_MILLISECONDS:
         return number / 1000
-    if entry.first("autoApprove", "alwaysAllow").given:  # Cline and Roo Code count in seconds
+    if number <= _MOST_SECONDS and entry.first("autoApprove", "alwaysAllow").given:
         return number
+    if number >= 1000:
+        return number / 1000
     notes.append(
         f"{entry['timeout'].describe()}: ignored, because some clients mean seconds and others"
         ' milliseconds. Give the tools a policy such as "timeout": "60s"'

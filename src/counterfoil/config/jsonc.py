@@ -41,6 +41,10 @@ class Node(msgspec.Struct, gc=False):
 def parse(text: str) -> Node:
     node = _value(text, skip_blank(text, 0), 0)
     rest = skip_blank(text, node.end)
+    if isinstance(node.value, str) and text.startswith(":", rest):
+        raise _expected(
+            "a '{' before this name, and a '}' at the end of the file", text, node.start
+        )
     if rest < len(text):
         raise _expected("the end of the file; look for an extra '}' before this", text, rest)
     return node

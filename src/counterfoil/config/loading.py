@@ -109,6 +109,8 @@ class _Loader:
     def read_entries(self, document: Document, dialect: Dialect) -> None:
         variables = Variables(document, dialect, self.directory, self._files)
         self.names.update(dict.fromkeys(name for name, _ in dialects.all_entries(document)))
+        for place in dialects.repeated_server_keys(document):
+            self._notes.append(f"{place.describe()}: appears twice, and only the last counts")
         for name, entry in dialects.entries_for(document, self.directory).items():
             if self.only not in (None, name):
                 continue

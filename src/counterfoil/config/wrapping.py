@@ -11,6 +11,7 @@ from typing import get_args
 
 import msgspec
 
+from counterfoil.config.commands import program_and_arguments
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.model import Credentials, ServerConfig, Transport
 from counterfoil.config.remotes import checked
@@ -37,7 +38,7 @@ class Wrapping(msgspec.Struct, frozen=True, kw_only=True):
     """`Name`, whose value is in `header_variable(Name)`, or `Name=VARIABLE`."""
     bearer_env: str | None = None
     was: str | None = None
-    """How the entry spelt its URL's key and its type, for the way back."""
+    """For the way back: how the entry spelt its URL's key and its type, or `args` if empty."""
 
     def arguments(self) -> list[str]:
         """From `serve` up to the server's own command, if it has one."""
@@ -60,7 +61,8 @@ class Wrapping(msgspec.Struct, frozen=True, kw_only=True):
         """The server that is meant, given the environment that the client starts us with."""
         if self.remote is None:
             env = {name: environment[name] for name in self.env if name in environment}
-            local = StdioEndpoint(command=command[0], args=(*command[1:],), env=env, cwd=str(cwd))
+            program, *arguments = program_and_arguments(command, cwd)
+            local = StdioEndpoint(command=program, args=tuple(arguments), env=env, cwd=str(cwd))
             return ServerConfig(name=self.server, endpoint=local)
 
         def value_of(variable: str) -> str:

@@ -54,7 +54,8 @@ def wrap_entry(
     if is_remote(entry):
         return _wrap_remote(entry, wrapping, launcher, variables.dialect)
     program, *_ = command_words(entry)
-    arguments = replace(wrapping, env=_configured_names(entry, variables)).arguments()
+    was = "args" if entry["args"].value == [] else None  # some clients require the key
+    arguments = replace(wrapping, env=_configured_names(entry, variables), was=was).arguments()
     words = [*launcher[1:], *arguments, program.text()]
 
     def edit(editor: Editor) -> None:
@@ -92,6 +93,8 @@ def unwrap_entry(entry: Place, wrapping: Wrapping, start: int, dialect: Dialect)
         editor.put(["command"], words[start].value)
         if start + 1 < len(words):
             editor.drop_first("args", start)
+        elif wrapping.was == "args":
+            editor.put(["args"], [])
         else:
             editor.remove(["args"])
 

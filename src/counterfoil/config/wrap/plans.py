@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from counterfoil.config import dialects
+from counterfoil.config.commands import program_and_arguments
 from counterfoil.config.documents import Place, parse_document
 from counterfoil.config.entries import command_words
 from counterfoil.config.errors import ConfigError
@@ -77,7 +78,8 @@ class Plan:
                 change = EntryChange(name, "skipped", str(error))
             self.changes.append(change)
             if change.action == "wrapped" and entry["command"].given:
-                words = [place.value for place in command_words(entry)]
+                words = [str(place.value) for place in command_words(entry)]
+                words = program_and_arguments(words, self.path.parent)
                 presets.update({name: preset} if (preset := preset_for(words)) else {})
         if self._edits:
             self._plan_policy(presets)
