@@ -40,6 +40,9 @@ class Message(msgspec.Struct, gc=False):
     error: Raw = _ABSENT
 
 
+EMPTY = "has no method, result or error"
+
+
 class Unreadable(msgspec.Struct, gc=False):
     """Input that is no usable message: noise, broken JSON, or a message over a limit."""
 
@@ -121,7 +124,7 @@ def _checked(message: Message, data: bytes) -> Message | Unreadable:
             message.result = _ABSENT
     if message.result or message.error:
         return message
-    return Unreadable(INVALID_REQUEST, "has no method, result or error", data[:200], message.id)
+    return Unreadable(INVALID_REQUEST, EMPTY, data[:200], message.id)
 
 
 def _decode_leniently(data: bytes) -> Message | Unreadable | list[Message | Unreadable]:

@@ -67,6 +67,21 @@ def test_two_projects_differ(template):
     assert endpoint(template, "first").identity != endpoint(template, "second").identity
 
 
+@pytest.mark.parametrize(
+    ("header", "counts"),
+    [
+        ("X-Tenant-Id", True),
+        ("x-goog-user-project", True),
+        ("Authorization", False),
+        ("X-Workspace-Token", False),
+        ("X-Request-Id", False),
+    ],
+)
+def test_only_a_header_that_chooses_a_tenant_counts(header, counts):
+    one, other = (HttpEndpoint(url="https://example.test", headers={header: v}) for v in "ab")
+    assert (one.identity != other.identity) == counts
+
+
 def test_the_directory_counts_also_when_it_is_inherited(tmp_path, monkeypatch):
     inherited = StdioEndpoint(command="server")
     here = inherited.identity

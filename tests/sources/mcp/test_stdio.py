@@ -52,6 +52,24 @@ async def test_a_flood_on_stderr_leaves_a_bounded_tail_without_secrets(pair, cap
     assert "raw: bad login ***" in caplog.messages
 
 
+async def test_a_secret_that_the_server_inherits_is_masked_too(pair, caplog, monkeypatch):
+    caplog.set_level(logging.INFO)
+    monkeypatch.setenv("MY_API_TOKEN", "hunter2hunter2")
+    monkeypatch.setenv("PWD", "/home/project")
+    _, source = pair()
+    assert "hunter2hunter2" in (await call(source, ["error"])).replies[0].secrets
+    sent = await call(source, [["stderr", "/home/project hunter2hunter2\n"], ["exit", 3]])
+    assert sent.cause.hint.endswith("/home/project ***")
+    assert "hunter2" not in caplog.text
+
+
+async def test_a_reply_with_no_result_or_a_malformed_error_ends_its_call(pair):
+    _, source = pair()
+    assert (await call(source, [["raw", '{"jsonrpc":"2.0","id":$ID}']])).ends == ["lost"]
+    sent = await call(source, [["raw", '{"jsonrpc":"2.0","id":$ID,"error":"boom"}']])
+    assert (sent.ends, sent.result["code"], sent.result["data"]) == (["rpc_error"], -32603, "boom")
+
+
 async def test_a_reply_written_just_before_the_exit_arrives(pair):
     _, source = pair()
     assert (await call(source, [["raw", "y", 2000], ["sized", 300_000], "exit"])).ends == ["result"]

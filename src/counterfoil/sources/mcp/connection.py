@@ -16,6 +16,7 @@ from counterfoil.sources.mcp.inbound import Audience, Inbound
 from counterfoil.sources.mcp.replies import read_reply, refusal_in
 from counterfoil.sources.mcp.server_log import ServerLog
 from counterfoil.wire.messages import (
+    EMPTY,
     Message,
     RequestId,
     Unreadable,
@@ -194,7 +195,7 @@ class Connection:
 
     def on_unreadable(self, problem: Unreadable, origin: Exchange | None = None) -> None:
         exchange = None
-        if problem.is_reply:
+        if problem.is_reply or problem.reason == EMPTY:  # as JavaScript writes an undefined result
             exchange = self.pending.get(_as_issued(problem.id), origin)
         if exchange is not None:
             self.lose(exchange, self.error(f"replied, but its reply {problem.reason}"))
@@ -249,6 +250,7 @@ class Connection:
             return
         reply.secrets = self.log.redact.secrets
         if reply.kind != "result" and exchange.method == "tools/call" and not again:
+            reply.secrets = self.log.redact.all_secrets
             if why := self._refusal(exchange, reply):
                 exchange.listener.refused(self.error(why), retry=False, reply=reply)
                 return

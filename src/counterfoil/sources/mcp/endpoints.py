@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from counterfoil import rawjson
-from counterfoil.sources.mcp.redaction import scrub, scrub_arguments, scrub_value
+from counterfoil.sources.mcp.redaction import names_tenant, scrub, scrub_arguments, scrub_value
 
 STARTUP_SECONDS = 60.0
 """A first `npx` or `uvx` run downloads the server before it can answer."""
@@ -87,8 +87,11 @@ class HttpEndpoint(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def identity(self) -> str:
-        """A digest of the URL without its secrets."""
-        return _digest([scrub(self.url)])
+        """A digest of the URL without its secrets, and of the headers that choose a tenant."""
+        tenant = {
+            name.lower(): scrub(value) for name, value in self.headers.items() if names_tenant(name)
+        }
+        return _digest([scrub(self.url), *([tenant] if tenant else [])])
 
 
 Endpoint = StdioEndpoint | HttpEndpoint

@@ -17,6 +17,7 @@ _ABOUT_A_SECRET = re.compile(
 )
 _FILE = re.compile(r"([/~.]|[A-Za-z]:\\).*\.\w{2,5}")
 _PLAIN_KEYS = frozenset({"org", "partition", "project", "space", "team", "tenant", "workspace"})
+_TENANTS = _PLAIN_KEYS | {"account", "database", "env", "environment", "organization", "region"}
 
 _SHAPES = re.compile(
     r"://[^/\s:@]*:(?P<password>[^/\s]+)@"
@@ -39,6 +40,12 @@ def is_secret_name(name: str) -> bool:
     if words[-1] == "key" and words[-2:-1] and words[-2] in _PLAIN_KEYS:
         return False
     return any(_SECRET_WORD.fullmatch(word) for word in words)
+
+
+def names_tenant(header: str) -> bool:
+    """Whether a header of this name says whose data is meant. Others may change at any start."""
+    words = {word.lower() for word in _WORD.findall(header)}
+    return bool(words & _TENANTS) and not is_secret_name(header)
 
 
 def _spans(text: str) -> Iterator[tuple[int, int]]:
@@ -73,19 +80,32 @@ def scrub_arguments(arguments: Sequence[str]) -> list[str]:
     return [scrub_value(option, argument) for option, argument in _named(arguments)]
 
 
+def _secrets_in(settings: Iterable[tuple[str, str]]) -> list[str]:
+    found = set()
+    for name, value in settings:
+        found |= {value[start:end] for start, end in _spans(value)}
+        if scrub_value(name, value) == MASK:
+            found.add(value)
+    return sorted((each for each in found if len(each) >= SHORTEST_SECRET), key=len, reverse=True)
+
+
 class Redactor:
     """Masks one server's secrets in text that it wrote, such as its stderr."""
 
-    def __init__(self, settings: Iterable[tuple[str, str]], arguments: Sequence[str] = ()) -> None:
-        found = set()
-        for name, value in (*settings, *_named(arguments)):
-            found |= {value[start:end] for start, end in _spans(value)}
-            if scrub_value(name, value) == MASK:
-                found.add(value)
-        usable = (secret for secret in found if len(secret) >= SHORTEST_SECRET)
-        self.secrets = sorted(usable, key=len, reverse=True)
+    def __init__(
+        self,
+        settings: Iterable[tuple[str, str]],
+        arguments: Sequence[str] = (),
+        inherited: Iterable[tuple[str, str]] = (),
+    ) -> None:
+        configured = [*settings, *_named(arguments)]
+        self.secrets = _secrets_in(configured)
+        # PWD and SSH_AUTH_SOCK have a secret's name, and a path as their value.
+        others = [(name, value) for name, value in inherited if not value.startswith("/")]
+        self.all_secrets = _secrets_in([*configured, *others])
+        """With those that it inherits, which are too many to look for in every good reply."""
 
     def __call__(self, text: str) -> str:
-        for secret in self.secrets:
+        for secret in self.all_secrets:
             text = text.replace(secret, MASK)
         return scrub(text)

@@ -26,7 +26,8 @@ _decode_marks = msgspec.json.Decoder(_Marks).decode
 def read_reply(message: Message, *, asked_for_task: bool) -> Reply:
     """Raises ValueError for a result that is not an object."""
     if message.error:
-        return Reply("rpc_error", bytes(message.error))
+        # A client drops an error that has no code, and goes on waiting.
+        return Reply("rpc_error", RpcError.from_body(message.error).body)
     body = bytes(message.result)
     try:
         marks = _decode_marks(body)

@@ -37,7 +37,7 @@ async def end_of(
         elif reply.kind == "result":
             reply.kind = "tool_error"
         return reply
-    secrets = connection.log.redact.secrets
+    secrets = connection.log.redact.all_secrets
     if status == "failed" and "error" in task:
         return Reply("rpc_error", bytes(task["error"]), secrets=secrets)
     result = bytes(task.get("result", b""))
