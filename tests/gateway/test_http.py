@@ -114,10 +114,12 @@ async def test_a_batch_is_answered_with_one_array(bench):
     assert {reply["id"] for reply in await response.json()} == {"a", "b"}
 
 
-async def test_a_modern_caller_that_hangs_up_has_stopped(bench):
+@pytest.mark.parametrize("size", [0, 1_000_000])
+async def test_a_modern_caller_that_hangs_up_has_stopped(bench, size):
     desk = bench.server()
     await bench.serve_http()
-    request = asyncio.create_task(bench.caller(MODERN).send("tools/call", HELD))
+    call = HELD | {"arguments": HELD["arguments"] | {"padding": "x" * size}}
+    request = asyncio.create_task(bench.caller(MODERN).send("tools/call", call))
     await desk.reaches("go")
 
     await hang_up(request)

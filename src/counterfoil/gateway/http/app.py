@@ -63,7 +63,8 @@ class App:
                         await respond(send, 200)
                         return
                 principal = await self._authenticate(headers)
-            await route.serve(Request(scope, headers, receive, send, principal))
+            connection = scope["state"]["connection"]
+            await route.serve(Request(scope, headers, receive, send, principal, connection))
         except RefusedError as refusal:
             await respond(send, refusal.status, refusal.body, refusal.headers)
 

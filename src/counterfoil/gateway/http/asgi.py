@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMappi
 from typing import Any, NamedTuple
 
 from counterfoil.errors import CounterfoilError
+from counterfoil.gateway.http.connection import Connection
 from counterfoil.wire.messages import INVALID_REQUEST, RequestId, RpcError, encode_error
 
 Scope = MutableMapping[str, Any]
@@ -20,6 +21,7 @@ class Request(NamedTuple):
     receive: Receive
     send: Send
     principal: str
+    connection: Connection
 
 
 class RefusedError(CounterfoilError):

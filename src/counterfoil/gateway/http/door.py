@@ -11,6 +11,7 @@ import uvicorn
 from counterfoil.config.model import Config
 from counterfoil.gateway.gateway import Gateway
 from counterfoil.gateway.http.app import App
+from counterfoil.gateway.http.connection import HttpProtocol
 from counterfoil.gateway.http.guard import AddressError, parse_address, require_authentication
 from counterfoil.telemetry.metrics import Metrics
 
@@ -55,7 +56,7 @@ class HttpDoor:
         config = uvicorn.Config(
             app,
             interface="asgi3",
-            http="httptools",
+            http=HttpProtocol,
             ws="none",
             lifespan="off",
             log_config=None,

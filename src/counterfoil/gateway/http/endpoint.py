@@ -91,7 +91,7 @@ class Endpoint:
         else:
             session = self._sessions.open(request.principal, self.options)
             headers = [(_SESSION, session.name.encode())]
-        stream = Stream(accepts_events=_accepts_events(request))
+        stream = Stream(request.connection, accepts_events=_accepts_events(request))
         session.start(message.id, message.method, params, meta, stream)
         await self._answer(request, stream, session, headers)
 
@@ -131,7 +131,7 @@ class Endpoint:
             return
         session = self._sessions.find(request.principal, request.headers.get(_SESSION))
         batch: list[Message | Unreadable] = posted if isinstance(posted, list) else [posted]
-        stream = Stream(accepts_events=_accepts_events(request))
+        stream = Stream(request.connection, accepts_events=_accepts_events(request))
         session.receive_batch(batch, stream)
         if any(map(expects_reply, batch)):
             await self._answer(request, stream, session)
@@ -148,7 +148,7 @@ class Endpoint:
             caller = gateway.callers.modern(request.principal, meta)
             if mirrors := await gateway.tools.mirrors(text_of(params, "name"), caller):
                 check_arguments(request, mirrors, params)
-        stream = Stream(accepts_events=_accepts_events(request))
+        stream = Stream(request.connection, accepts_events=_accepts_events(request))
         if method == "subscriptions/listen":
             if not stream.accepts_events:
                 raise RefusedError(406, "Accept text/event-stream to listen.", request_id)
@@ -180,7 +180,7 @@ class Endpoint:
     ) -> None:
         self._open.add(stream)
         try:
-            if not await stream.wait(request.receive):
+            if not await stream.wait(request.connection):
                 await respond(request.send, 503)
             elif not stream.is_plain:
                 if session is not None:
@@ -191,6 +191,7 @@ class Endpoint:
             else:
                 statuses = _MODERN_STATUS if session is None else _LEGACY_STATUS
                 status = statuses.get(stream.error_code, 200)
+                request.connection.expect(stream.reply)
                 await respond(request.send, status, stream.reply, headers)
                 stream.written()
         finally:
@@ -204,7 +205,7 @@ class Endpoint:
         stream = session.resumable.get(name) if name else session.standing
         if stream is None or (name and not (last.isdigit() and len(last) < 20)):
             raise RefusedError(400, "The stream of this Last-Event-ID has ended.")
-        stream.attach(int(last) if name else None)
+        stream.attach(request.connection, int(last) if name else None)
         self._open.add(stream)
         if stream is session.standing:
             self._listening.add(stream)
@@ -221,7 +222,7 @@ async def _write_events(
 ) -> None:
     version = session.caller.protocol_version if session and session.caller else None
     prime = (version or "") >= _PRIMED_SINCE
-    if await stream.write_events(request.receive, request.send, headers, prime=prime) and session:
+    if await stream.write_events(request, headers, prime=prime) and session:
         session.resumable.pop(stream.name or b"", None)
 
 

@@ -19,9 +19,8 @@ _STANDING = b"0"
 
 class HttpSession(Session):
     def __init__(self, gateway: Gateway, principal: str) -> None:
-        self.standing = Stream()
+        self.standing = Stream(None)
         self.standing.name = _STANDING
-        self.standing.detach()
         super().__init__(gateway, principal, self.standing, secrets.token_urlsafe(24))
         self.used_at = time.monotonic()
         self.resumable = {_STANDING: self.standing}

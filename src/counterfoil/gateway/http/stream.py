@@ -1,14 +1,11 @@
-"""The outlet of an HTTP request: a plain JSON reply, or server-sent events if more has to be said.
-
-No task watches the connection. The request's own task waits for the disconnect, and is woken from
-that wait when there is something to write.
-"""
+"""The outlet of an HTTP request: a plain JSON reply, or server-sent events if there is more."""
 
 import asyncio
 from collections import deque
 from collections.abc import Iterable
 
-from counterfoil.gateway.http.asgi import Header, Receive, Send
+from counterfoil.gateway.http.asgi import Header, Request
+from counterfoil.gateway.http.connection import Connection
 from counterfoil.gateway.outlet import Answered
 from counterfoil.wire.framing import on_one_line
 
@@ -33,7 +30,6 @@ class Stream:
         "_events",
         "_last",
         "_reader",
-        "_sleeping",
         "_unwritten",
         "_woken",
         "accepts_events",
@@ -44,7 +40,7 @@ class Stream:
         "reply",
     )
 
-    def __init__(self, *, accepts_events: bool = True) -> None:
+    def __init__(self, reader: Connection | None, *, accepts_events: bool = True) -> None:
         self.accepts_events = accepts_events
         self.name: bytes | None = None
         self.finished = False
@@ -56,9 +52,8 @@ class Stream:
         self._unwritten: list[tuple[int, bytes]] = []
         self._events: deque[tuple[int, bytes]] | None = None
         self._bytes = self._last = 0
-        self._reader: asyncio.Task[object] | None = asyncio.current_task()
-        self._sleeping = False
-        self._woken: asyncio.Task[object] | None = None
+        self._reader = reader
+        self._woken: asyncio.Future[None] | None = None
 
     @property
     def congested(self) -> bool:
@@ -103,10 +98,10 @@ class Stream:
         if call is not None:
             call.stop("disconnect")
 
-    def attach(self, after: int | None) -> None:
-        """Read in this task, in place of any other, from the event that follows `after`."""
+    def attach(self, reader: Connection, after: int | None) -> None:
+        """Read on this connection, in place of any other, from the event that follows `after`."""
         self._wake()
-        self._reader = asyncio.current_task()
+        self._reader = reader
         if after is not None and self._events:
             again = [event for event in self._events if event[0] > after]
             self._events.clear()
@@ -116,36 +111,26 @@ class Stream:
     def is_plain(self) -> bool:
         return self.finished and not self._unwritten
 
-    async def wait(self, receive: Receive) -> bool:
-        """Wait until there is something to write. False if the connection is gone."""
-        task = self._reader
-        if task is not asyncio.current_task() or task is None:
-            return False
-        self._sleeping = True
-        if self.finished or self._unwritten:  # still look whether the caller has left
-            task.get_loop().call_soon(self._wake)
-        try:
-            while (await receive())["type"] != "http.disconnect":
-                pass  # the empty body of a GET
-        except asyncio.CancelledError:
-            if self._woken is not task or task.uncancel():
-                raise
-            self._woken = None
-            return self._reader is task
-        self._sleeping = False
-        self.detach()
-        return False
+    async def wait(self, reader: Connection) -> bool:
+        """Wait until there is something to write. False if the reader is gone or replaced."""
+        if reader is self._reader and not reader.is_closing():
+            self._woken = woken = reader.watch()
+            if self.finished or self._unwritten:  # still look whether the caller has left
+                woken.get_loop().call_soon(self._wake)
+            await woken
+        if reader is self._reader and reader.is_closing():
+            self.detach()
+        return reader is self._reader
 
     def _wake(self) -> None:
-        if self._sleeping and self._reader is not None:
-            self._sleeping, self._woken = False, self._reader
-            self._reader.cancel()
+        if self._woken is not None and not self._woken.done():
+            self._woken.set_result(None)
 
     async def write_events(
-        self, receive: Receive, send: Send, headers: Iterable[Header] = (), *, prime: bool = False
+        self, request: Request, headers: Iterable[Header] = (), *, prime: bool = False
     ) -> bool:
         """Respond with events until the reply. False if the connection went first."""
-        start = {"type": "http.response.start", "status": 200}
+        send, start = request.send, {"type": "http.response.start", "status": 200}
         await send({**start, "headers": [*_EVENT_HEADERS, *headers]})
         if self.name and self._events is None:
             self._events = deque(maxlen=KEPT_EVENTS)
@@ -160,7 +145,7 @@ class Stream:
             if finished:
                 self.written()
                 return True
-            if not await self.wait(receive):
+            if not await self.wait(request.connection):
                 await send({"type": "http.response.body"})
                 return False
             chunk = b""

@@ -1,0 +1,59 @@
+"""Two things that ASGI makes costly: hearing of a disconnect, and responding in one packet."""
+
+import asyncio
+from typing import Any, cast
+
+from uvicorn.protocols.http.flow_control import FlowControl
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+# Copying a larger body behind its head would cost more than the write that it saves.
+_MAX_JOINED_BYTES = 64 * 1024
+
+
+class Connection:
+    """Stands between uvicorn and a caller's socket. A request finds it in `scope["state"]`."""
+
+    def __init__(self, transport: asyncio.Transport, flow: FlowControl) -> None:
+        self.is_closing = transport.is_closing
+        self._transport = transport
+        self._flow = flow
+        self._loop = asyncio.get_running_loop()
+        self._watching: asyncio.Future[None] | None = None
+        self._joining = False
+        self._head = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def watch(self) -> asyncio.Future[None]:
+        """A future that ends when the connection does, unless its holder ends it sooner."""
+        self._flow.resume_reading()  # A large body may pause reading, and so hide the end.
+        self._watching = self._loop.create_future()
+        return self._watching
+
+    def lost(self) -> None:
+        if self._watching is not None and not self._watching.done():
+            self._watching.set_result(None)
+
+    def expect(self, body: bytes) -> None:
+        """The next response has this whole body, so its head may wait for it."""
+        self._joining = len(body) <= _MAX_JOINED_BYTES
+
+    def write(self, data: bytes) -> None:
+        if self._joining:
+            self._joining, self._head = False, data
+        else:
+            head, self._head = self._head, b""
+            self._transport.write(head + data)
+
+
+class HttpProtocol(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._connection = Connection(transport, self.flow)
+        self.transport = cast(asyncio.Transport, self._connection)
+        self.app_state = {"connection": self._connection}
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._connection.lost()
