@@ -198,8 +198,11 @@ async def test_an_argument_can_choose_the_class(rig):
     assert effects == ["read", "write"]
 
 
-async def test_redacted_fields_reach_the_server_and_the_caller_but_not_the_ledger(rig):
-    node = await rig.node(redact=["pass*"])
+@pytest.mark.parametrize(
+    "names", [["pass*"], ["user.password", "/passcode"], ["user.*", "$.pass*"]]
+)
+async def test_redacted_fields_reach_the_server_and_the_caller_but_not_the_ledger(rig, names):
+    node = await rig.node(redact=names)
     call = node.call(arguments=b'{"user":{"Password":"hunter2"},"n":18446744073709551617}')
     arrival = await rig.arrival()
     arrival.listener.replied(result("set to hunter2", structuredContent={"passcode": "1234"}))
@@ -246,6 +249,23 @@ async def test_what_a_lookup_echoes_of_a_redacted_call_is_not_stored(rig):
     answer = await rig.lost_after_commit(node.call())
     history = await node.engine.history(answer.operation.id)
     assert (history.operation.outcome, list(history.payloads)) == ("executed", [1])
+
+
+@pytest.mark.parametrize(
+    ("found", "outcome"),
+    [
+        ("content", "unconfirmed"),
+        ("content[0].text", "unconfirmed"),
+        ("structuredContent.status", "unconfirmed"),
+        ("structuredContent.id", "executed"),
+        ("contains(content[0].text, 'ticket')", "executed"),
+    ],
+)
+async def test_a_lookups_mere_words_are_no_evidence(rig, found, outcome):
+    said = result("No such ticket", structuredContent={"status": "not_found", "id": "T-1"})
+    rig.desk.look_up = lambda arrival: arrival.listener.replied(said)
+    node = await rig.node(key_argument="key", lookup={"tool": "find", "found": found})
+    assert (await rig.lost_after_commit(node.call())).operation.outcome == outcome
 
 
 async def test_a_bug_in_a_source_ends_the_call(rig):

@@ -69,7 +69,7 @@ async def test_a_collected_result_is_recorded_first_and_names_its_operation(benc
 
     assert text_of(collected) == "finished"
     assert operation_of(collected) == started | {"outcome": "executed"}
-    assert (await bench.histories())[0].operation.outcome == "executed"
+    assert [entry.kind for entry in (await bench.histories())[0].evidence].count("replied") == 1
     assert operation_of(await gateway.call("write", **as_task(version)))["id"] != started["id"]
     assert len(worker.server.effects) == 2
 

@@ -284,7 +284,7 @@ class Flight:
             return
         waiters, self.waiters = self.waiters, []
         if reply.kind == "task" and operation.outcome is Outcome.PENDING and self.active:
-            self.core.spawn(follow_task(self, reply.task_id or ""))
+            self.core.spawn(follow_task(self))
             for waiter in waiters[:]:
                 if waiter is not self.first and not can_take(waiter.call, reply):
                     waiters.remove(waiter)

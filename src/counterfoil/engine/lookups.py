@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -27,6 +28,7 @@ LOOKUP_TIMEOUT_S = 10.0
 # The waits double from the first to the longest. Thirty lookups span most of a day.
 _FIRST_WAIT_S, _LONGEST_WAIT_S, _MAX_AUTOMATIC_LOOKUPS = 0.5, 3600.0, 30
 _MAX_IN_BACKGROUND = 8
+_DENIAL = re.compile(r"false|no|none|null|0|not.?found|missing|absent|unknown", re.IGNORECASE)
 
 _Prepare = Callable[[ToolRequest, Listener], Attempt]
 
@@ -203,9 +205,24 @@ def _judge(lookup: Lookup, reply: Reply) -> Fact:
         found, final = None, False
     if found is None:
         raise SourceError(f"'{lookup.found}' matches nothing in the result of '{lookup.tool}'")
+    if found and _is_mere_words(found, result):
+        raise SourceError(
+            f"'{lookup.found}' gives the words of '{lookup.tool}', which it has either way."
+            " Compare them in the expression, so that it gives true or false"
+        )
     if found:
         return Fact.FOUND
     return Fact.FENCED if final else Fact.NOT_FOUND
+
+
+def _is_mere_words(found: object, result: Any) -> bool:
+    """JMESPath takes "No such ticket" for true. An id or a record does show the effect."""
+    if isinstance(found, str) and _DENIAL.fullmatch(found):
+        return True
+    content = result.get("content")
+    blocks = [each for each in content if isinstance(each, dict)] if type(content) is list else []
+    texts = [block.get("text") for block in blocks]
+    return found in (blocks, texts, *blocks, *texts)
 
 
 def _nulls_as_false(value: Any) -> Any:

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 from counterfoil import rawjson
 from counterfoil.engine.calls import Call
 from counterfoil.engine.core import as_source_error
+from counterfoil.engine.lookups import LOOKUP_TIMEOUT_S
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations.evidence import Evidence, Fact, Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.protocols.mcp.names import TASKS_EXTENSION
-from counterfoil.sources.interface import Caller, Reply
+from counterfoil.sources.interface import Caller, Reply, SourceError
 
 if TYPE_CHECKING:
     from counterfoil.engine.flight import Flight, Flights
@@ -25,23 +26,33 @@ def can_take(call: Call, task: Reply) -> bool:
     return isinstance(extensions, dict) and TASKS_EXTENSION in extensions
 
 
-async def follow_task(flight: "Flight", task_id: str) -> None:
-    def is_open() -> bool:
-        return flight.active and flight.record.operation.awaiting == "task"
-
+async def follow_task(flight: "Flight") -> None:
     try:
-        while is_open():
-            polled = await flight.first.server.source.poll_task(task_id, flight.request.caller)
-            if not isinstance(polled, Reply):
-                await asyncio.sleep(polled)
-            elif is_open():
-                flight.replied(polled)
+        while _awaits_task(flight):
+            if (wait_s := await _poll(flight)) is None:
                 return
+            await asyncio.sleep(wait_s)
     except Exception as error:
-        if is_open():
+        if _awaits_task(flight):
             flight.lost(as_source_error(error))
-            return
+        return
     flight.retire()
+
+
+def _awaits_task(flight: "Flight") -> bool:
+    return flight.active and flight.record.operation.awaiting == "task"
+
+
+async def _poll(flight: "Flight") -> float | None:
+    """The seconds until the next poll. Of two polls that see the end, the first reports it."""
+    task_id = (flight.reply and flight.reply.task_id) or ""
+    polled = await flight.first.server.source.poll_task(task_id, flight.request.caller)
+    if not isinstance(polled, Reply):
+        return polled
+    if not _awaits_task(flight):
+        return 0
+    flight.replied(polled)
+    return None
 
 
 class TaskHolders:
@@ -86,14 +97,12 @@ class TaskHolders:
         return None
 
     async def _catch_up(self, operation_id: str, caller: Caller) -> None:
-        core = self._core
+        core, flight = self._core, self._flights.by_id.get(operation_id)
+        if flight is not None and _awaits_task(flight):
+            with suppress(SourceError, TimeoutError, ValueError):  # its own poll reports these
+                await asyncio.wait_for(_poll(flight), LOOKUP_TIMEOUT_S)
+            return
         await core.journal.flush()
         operation = await core.ledger.get(operation_id)
-        if operation is None or operation.reply != "task":
-            return
-        if (server := core.server_of(operation)) is not None:
+        if operation and operation.reply == "task" and (server := core.server_of(operation)):
             await self._flights.lookups.look_up(operation_id, server, caller)
-        if (flight := self._flights.by_id.get(operation_id)) is not None:
-            await core.journal.refresh(flight.record)
-            if flight.record.operation.awaiting != "task":
-                flight.retire()

@@ -168,6 +168,13 @@ def _read_identity(value: object) -> tuple[str, ...]:
     return names
 
 
+def _read_redact(value: object) -> tuple[str, ...]:
+    """Fields match by name at any depth, so a path such as `headers.Cookie` adds its last name."""
+    names = read_names(value)
+    paths = ([step for step in re.split("[./]", name) if step.strip("*")] for name in names)
+    return tuple(dict.fromkeys([*names, *(steps[-1] for steps in paths if steps)]))
+
+
 def _read_timeout(value: object) -> float | None:
     seconds = read_seconds(value)
     if seconds == 0:
@@ -192,5 +199,5 @@ _POLICY_READERS: dict[str, Callable[[Any], Any]] = {
     "timeout": _read_timeout,
     "hide": read_flag,
     "approve": read_flag,
-    "redact": read_names,
+    "redact": _read_redact,
 }
