@@ -8,6 +8,7 @@ from copilot._jsonrpc import JsonRpcError
 from copilot.generated.rpc import PermissionDecisionReject
 
 from counterfoil.testing.scripted_model import ModelFailure, Pause, ToolUse
+from counterfoil.wire.messages import MAX_MESSAGE_BYTES
 from tests.support.stock_python import (
     RUNTIME,
     ListeningRuntime,
@@ -147,6 +148,18 @@ async def test_a_handler_that_throws_after_its_write_is_not_run_again(client, mo
     assert thrown.startswith("Unconfirmed")
     assert "was held" in repeated
     assert (effects, await outcomes(client, session)) == ([1], ["unconfirmed"])
+
+
+async def test_a_result_too_large_for_the_wire_still_ends_its_call(client, model):
+    @define_tool(description="Exports.")
+    def write() -> str:
+        return "x" * MAX_MESSAGE_BYTES
+
+    model.add(WRITE, "It was too large.")
+    session = await client.create_session(**settings(model, tools=[write]))
+    await session.send_and_wait("Export")
+    assert "limit of 64 MiB" in model.requests[-1].tool_results[0]
+    assert await outcomes(client, session) == ["unconfirmed"]
 
 
 async def test_a_denied_call_is_not_made(client, model):

@@ -181,6 +181,8 @@ async def test_one_hosts_giving_up_leaves_the_call_to_the_other(host, new_host, 
         ({"result": {"textResultForLlm": "No.", "resultType": "failure"}}, "failed", "No."),
         ({"result": {"textResultForLlm": "", "resultType": "timeout"}}, "unconfirmed", "may not"),
         ({"error": "Bad n", "counterfoil": {"outcome": "not_executed"}}, "not_executed", "Bad n"),
+        ({"result": ""}, "executed", "Done."),
+        ({"result": {"textResultForLlm": "", "resultType": "failure"}}, "failed", "Failed"),
         ({"result": "cut \ud83d"}, "executed", "cut \ufffd"),
     ],
 )
@@ -202,6 +204,20 @@ async def test_only_the_application_reads_what_a_handler_threw(host, model, effe
     assert result["error"] == {"message": "GET /orders?token=*** timed out", "code": outcome}
     assert "/orders" not in str(model.requests[-1].body)
     assert len(host.seen["external_tool.requested"]) == 1
+
+
+async def test_an_answer_that_cannot_be_read_ends_its_own_call(host, model):
+    model.add(writes(2))
+    await host.create(tool())
+    await host.send()
+    await host.requested(2)
+    first, second = host.seen["external_tool.requested"]
+    with pytest.raises(RequestError, match="Invalid params"):
+        await host.answer(second, result={"textResultForLlm": "No.", "error": {"code": 1}})
+    assert await host.answer(first, result="written")
+    await host.wait("session.idle")
+    assert sorted(host.codes()) == ["ok", "unconfirmed"]
+    assert "cannot be read" in model.requests[-1].tool_results[1]
 
 
 async def test_a_late_exception_is_only_the_handlers_end(host):

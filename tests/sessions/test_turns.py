@@ -217,3 +217,29 @@ async def test_attachments_are_read_once(host, model, tmp_path):
     assert picture["image_url"]["url"] == "data:image/png;base64,iQ=="
     with pytest.raises(RequestError, match=r"Cannot attach note\.txt: there is no such file"):
         await host.send(attachments=[note])
+
+
+SELECTION = [{"type": "selection", "text": "some lines"}]
+
+
+async def test_a_message_with_an_attachment_keeps_its_place(host, model):
+    await host.create()
+    await asyncio.gather(host.ask("first", attachments=SELECTION), host.ask("second"))
+    assert [each["content"] for each in host.seen["user.message"]] == ["first", "second"]
+
+
+@pytest.mark.parametrize("stop", ["session.abort", "session.suspend"])
+async def test_a_stop_ends_a_message_whose_attachment_is_still_being_read(host, model, stop):
+    model.add([Pause(), WRITE])
+    await host.create(tool())
+    turn, _ = await asyncio.gather(host.ask(attachments=SELECTION), host.call(stop))
+    assert turn["aborted"]
+    assert host.seen["external_tool.requested"] == []
+
+
+async def test_cancelling_the_wait_does_not_lose_a_message_that_is_not_yet_queued(host, model):
+    await host.create()
+    waiting = asyncio.create_task(host.ask(attachments=SELECTION))
+    asyncio.get_running_loop().call_soon(waiting.cancel)
+    await host.wait("session.idle")
+    assert len(model.requests) == 1

@@ -53,7 +53,9 @@ class Link:
 
     def on_unreadable(self, problem: Unreadable) -> None:
         if not problem.is_reply:
-            self.peer.respond_error(problem.id, problem.as_error().body)
+            error = problem.as_error()
+            self.peer.respond_error(problem.id, error.body)
+            self.connection.could_not_read(problem.head, error.message)
 
     def on_close(self, cause: BaseException | None) -> None:
         if cause is not None:

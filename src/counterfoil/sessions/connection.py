@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_TOOL_ANSWER = b"session.tools.handlePendingToolCall"
+
 
 class Connection:
     def __init__(self, service: "SessionService", client: Client, token: str | None) -> None:
@@ -54,7 +56,12 @@ class Connection:
                 METHOD_NOT_FOUND,
             )
         try:
-            return rawjson.dumps(await HANDLERS[method](self, _decode(method, params)))
+            decoded = _decode(method, params)
+        except RequestError as error:
+            self.could_not_read(method.encode() + (params or b""), str(error))
+            raise
+        try:
+            return rawjson.dumps(await HANDLERS[method](self, decoded))
         except RequestError:
             raise
         except CounterfoilError as error:
@@ -63,6 +70,16 @@ class Connection:
             log.exception("%s failed", method)
             message = f"An internal error ({type(error).__name__}). The runtime's log has more."
             raise RequestError(message, INTERNAL_ERROR) from error
+
+    def could_not_read(self, head: bytes, problem: str) -> None:
+        """If a message that begins so was a tool's answer, its call must not wait for another."""
+        if _TOOL_ANSWER not in head:
+            return
+        for session in self.service.sessions.values():
+            if self.client in session.hosts and (
+                answer := session.handler_errors.in_place_of(head, problem)
+            ):
+                session.tools.host.answer(self.client, answer)
 
     def close(self) -> Awaitable[object]:
         """The client is gone. That takes effect at once; the result waits for the cleaning up."""

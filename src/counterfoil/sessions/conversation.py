@@ -17,6 +17,9 @@ from counterfoil.sessions.attachments import user_content
 
 ChatMessage = dict[str, Any]
 
+# Some providers refuse a tool result with no text, and a model may take it for a failure.
+_NO_TEXT = "Done. The tool returned nothing."
+_NO_REASON = "Failed: the tool answered with an error, and gave no reason."
 _UNSETTLED_CODES = ("unconfirmed", "running")
 
 _FOLDED = (
@@ -99,9 +102,9 @@ class Conversation:
         if place is None:
             return
         if event.result is not None:
-            place.message["content"] = event.result.content
+            place.message["content"] = event.result.content or _NO_TEXT
         elif event.error is not None:
-            place.message["content"] = event.error.message
+            place.message["content"] = event.error.message or _NO_REASON
         place.operation_id = event.counterfoil.operation_id if event.counterfoil else None
         self.operation_ids[call_id] = place.operation_id
         if event.error is not None and event.error.code in _UNSETTLED_CODES:

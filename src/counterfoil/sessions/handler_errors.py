@@ -1,10 +1,11 @@
-"""What it proves when a stock SDK says that a host's handler threw.
+"""What it proves when a host's handler threw, or its answer cannot be read.
 
 Nothing, for a write: a timeout, a dropped connection and a result that cannot be encoded all arrive
 as that one `error`, and each can follow the effect. So it counts as a lost reply, as it does for a
 Python function. A handler says that it failed by returning a failure.
 """
 
+import re
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -17,6 +18,8 @@ from counterfoil.sources.mcp.redaction import scrub
 
 _MAX_CHARACTERS = 2000
 _THREW = "Its handler threw an error, whose details the application does not share"
+# The head of a message may end within the id, whose first 36 characters name its operation.
+_REQUEST_ID = re.compile(rb'"requestId"\s*:\s*"([\w.-]{36,})')
 
 
 class HandlerErrors:
@@ -51,6 +54,16 @@ class HandlerErrors:
         if request.tool_call_id in self._thrown:
             self._thrown[request.tool_call_id] = text
         return as_lost(answer)
+
+    def in_place_of(self, unreadable: bytes, problem: str) -> ToolAnswerParams | None:
+        """The answer that ends the request which `unreadable` names. No SDK sends a second one."""
+        named = _REQUEST_ID.search(unreadable)
+        for request_id, request in self._open.items():
+            if named and request_id.startswith(named[1].decode()):
+                answer = ToolAnswerParams(request.session_id, request_id)
+                why = f"Its answer cannot be read. {problem}"
+                return replace(answer, error=why, counterfoil=AnswerDetails("unconfirmed"))
+        return None
 
     def thrown_by(self, tool_call_id: str) -> str | None:
         """For the application's eyes: its SDK has swallowed the exception."""

@@ -12,6 +12,7 @@ from counterfoil.protocols.copilot import events
 from counterfoil.protocols.copilot.base import INVALID_PARAMS, Message, RequestError
 from counterfoil.protocols.copilot.sessions import Provider, SessionSettings
 from counterfoil.sessions import settings as rules
+from counterfoil.sessions.arrivals import Arrivals
 from counterfoil.sessions.conversation import Conversation
 from counterfoil.sessions.handler_errors import HandlerErrors
 from counterfoil.sessions.header_refresh import HEADERS_REQUIRED, HeaderRefresh
@@ -46,6 +47,7 @@ class Session:
         self.headers = HeaderRefresh(self.emit, lambda: self.hosts.listen_for(HEADERS_REQUIRED))
         self.tools = Toolset(session_id, shared, self.hosts, self.emit, self.headers)
         self.handler_errors = HandlerErrors(self.tools.host_policy_of)
+        self.arrivals = Arrivals(shared)
         self.turns = Turns(self)
         self._had_provider = False
         self._is_new = True

@@ -87,6 +87,8 @@ def check_settings(settings: SessionSettings) -> None:
     for name, number in msgspec.to_builtins(own).items():
         if type(number) is int and not 0 < number < 2**31:
             raise RequestError(f"counterfoil.{name} must be from 1 to {2**31 - 1}.", INVALID_PARAMS)
+    if own.principal == "":
+        raise RequestError("counterfoil.principal must not be empty.", INVALID_PARAMS)
     sections = settings.system_message.sections if settings.system_message else None
     if any(section.action == "transform" for section in (sections or {}).values()):
         raise RequestError(

@@ -1,7 +1,8 @@
 """Opening and ending a session, and sending it messages."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import cast
 
 from msgspec.structs import asdict, replace
@@ -13,7 +14,7 @@ from counterfoil.protocols.copilot.base import (
     SessionParams,
     Success,
 )
-from counterfoil.protocols.copilot.events import Event
+from counterfoil.protocols.copilot.events import AbortReason, Event
 from counterfoil.protocols.copilot.sessions import SendParams, SessionOpened, SessionSettings
 from counterfoil.rawjson import Raw
 from counterfoil.sessions.attachments import embed
@@ -21,6 +22,7 @@ from counterfoil.sessions.connection import Connection
 from counterfoil.sessions.journal import find_stored
 from counterfoil.sessions.methods.registry import serves
 from counterfoil.sessions.providers import merge_headers
+from counterfoil.sessions.session import Session
 from counterfoil.sessions.turn import Prompt
 
 
@@ -63,6 +65,14 @@ async def _enqueue(connection: Connection, params: SendParams) -> Prompt:
     if params.agent_mode not in (None, "interactive"):
         raise RequestError(f"agentMode '{params.agent_mode}' is not supported.", INVALID_PARAMS)
     merge_headers({}, params.request_headers)
+    admit = partial(_admit, connection, params)
+    if params.attachments or not session.journal.held or session.arrivals.waiting:
+        return await session.arrivals.in_turn(admit)
+    return await admit()
+
+
+async def _admit(connection: Connection, params: SendParams) -> Prompt:
+    session = connection.session(params.session_id)
     if params.attachments:
         directory = session.settings.working_directory
         blobs = await asyncio.to_thread(embed, params.attachments, directory)
@@ -76,16 +86,24 @@ async def _enqueue(connection: Connection, params: SendParams) -> Prompt:
 
 @serves("session.abort")
 async def abort(connection: Connection, params: sessions.AbortParams) -> Success:
-    turns = connection.session(params.session_id).turns
-    await turns.abort(params.reason or "user_initiated", "stop")
+    session, reason = connection.session(params.session_id), params.reason or "user_initiated"
+    await _stop_then(session, reason, partial(session.turns.abort, reason, "stop"))
     return Success(True)
 
 
 @serves("session.suspend")
 async def suspend(connection: Connection, params: SessionParams) -> None:
     session = connection.session(params.session_id)
-    session.turns.stop("remote_command", "stop")
-    await connection.service.alone(session.id, session.suspend)
+    release = partial(connection.service.alone, session.id, session.suspend)
+    await _stop_then(session, "remote_command", release)
+
+
+def _stop_then(
+    session: Session, reason: AbortReason, finish: Callable[[], Awaitable[None]]
+) -> Awaitable[None]:
+    """The turn stops now. `finish` ends the messages that came earlier and were not yet queued."""
+    session.turns.stop(reason, "stop")
+    return session.arrivals.in_turn(finish) if session.arrivals.waiting else finish()
 
 
 @serves("session.detach", "session.destroy")
