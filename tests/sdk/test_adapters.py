@@ -224,6 +224,20 @@ async def test_an_image_reaches_the_frameworks_that_keep_it_from_chat_completion
         assert image.uri == url
 
 
+async def test_a_write_does_not_run_on_arguments_that_were_cut_off(run_agent, ledger):
+    server, runs = MCPServer("desk"), []
+
+    @server.tool()
+    def close_tickets(owner: str = "everybody") -> None:
+        runs.append(owner)
+
+    with ScriptedModel(ToolUse("close_tickets", '{"owner": "a'), otherwise="Sorry.") as model:
+        async with Client(server) as client, counterfoil.open(ledger=ledger) as tools:
+            await tools.add_session("desk", client)
+            await run_agent(tools, model)
+    assert runs == []
+
+
 async def test_half_a_character_in_a_result_does_not_end_the_run(run_agent, ledger):
     def read_note():
         return "cut \ud83d"

@@ -43,6 +43,20 @@ def test_an_unconfirmed_call_is_resolved_without_await(ledger):
     wait_until(lambda: threading.active_count() <= before, "counterfoil's threads to end")
 
 
+def test_a_script_settles_a_call_through_its_error(ledger):
+    @counterfoil.tool(lookup=lambda key: None)
+    def send():
+        raise TimeoutError
+
+    with counterfoil.open_blocking(ledger=ledger, functions=[send]) as tools:
+        with pytest.raises(counterfoil.UnconfirmedError) as lost:
+            tools.call("send")
+        with pytest.raises(counterfoil.UsageError, match="resolve_blocking"):
+            lost.value.resolve("executed", why="seen")
+        assert lost.value.lookup_blocking().outcome == "unconfirmed"
+        assert lost.value.resolve_blocking("executed", why="seen").outcome == "executed"
+
+
 def test_a_failure_to_open_is_raised_in_the_script(tmp_path, ledger):
     with pytest.raises(counterfoil.ConfigError), counterfoil.open_blocking(tmp_path / "no", ledger):
         pass

@@ -37,6 +37,8 @@ async def test_a_server_that_dies_after_the_write_is_unconfirmed(tmp_path, ledge
 
     copy = pickle.loads(pickle.dumps(lost.value))
     assert (str(copy), copy.operation) == (str(lost.value), lost.value.operation)
+    with pytest.raises(counterfoil.UsageError, match="copy"):
+        await copy.lookup()
 
 
 async def test_a_later_config_adds_policy_and_its_lookup_settles_a_lost_reply(
@@ -155,6 +157,10 @@ async def test_a_server_that_cannot_start_is_named_and_runs_nothing(tmp_path, le
         (lambda tools: tools.call(print), "by its name"),
         (lambda tools: tools.call("counterfoil_status"), "tools.operations"),
         (lambda tools: tools.call("nope"), "nope"),
+        (lambda tools: tools.call("note", {"text": [float("nan")]}), "JSON has no nan"),
+        (lambda tools: tools.operations.list(limit=None), "whole number"),
+        (lambda tools: tools.operations.resolve("id", "executed", why=None), "why takes"),
+        (lambda tools: tools.add_functions(counterfoil.tool(abs, name="note"), server="b"), "Two"),
         (lambda tools: tools.operations.list(outcome="unconfimed"), "did you mean 'unconfirmed'"),
         (lambda tools: tools.operations.get("nope"), "no operation 'nope'"),
         (lambda tools: tools.add_server("python", {"command": "x"}), "already a server"),
@@ -172,6 +178,13 @@ async def test_a_mistake_gets_advice_and_runs_nothing(ledger, mistake, advice):
         with pytest.raises(counterfoil.CounterfoilError, match=advice):
             await mistake(tools)
     assert notes == []
+
+
+@pytest.mark.parametrize("given", [{"config": 3}, {"functions": abs}, {"hooks": {"approve": abs}}])
+async def test_an_argument_of_the_wrong_kind_is_named(ledger, given):
+    with pytest.raises(counterfoil.UsageError, match=f"{min(given)} takes"):
+        async with counterfoil.open(ledger=ledger, **given):
+            pass
 
 
 async def test_a_missing_config_and_closed_tools_are_clear_errors(tmp_path, ledger):

@@ -250,3 +250,24 @@ async def test_a_refused_create_or_resume_leaves_nothing_behind(runtime, transpo
         await runtime.resume_session(name, broken)
     resumed = await runtime.resume_session(name, options(model))
     assert "Fine." in [event.text for event in await resumed.history()]
+
+
+async def test_a_session_is_resumed_where_it_was_suspended(runtime, model):
+    model.add("One.", "Two.")
+    suspended = await runtime.create_session(options(model))
+    await suspended.send_and_wait("First.")
+    await suspended.suspend()
+    session = await runtime.resume_session(suspended.id, options(model))
+    assert await session.send_and_wait("Second.") == "Two."
+    assert len(model.requests[-1].messages) == 4
+    with pytest.raises(DisconnectedError):
+        await suspended.send("Third.")
+
+
+async def test_a_message_sent_right_behind_an_abort_is_not_aborted(runtime, model):
+    pause = Pause()
+    model.add([pause, "Never."], "Next.")
+    session = await runtime.create_session(options(model))
+    await session.send("First.")
+    await pause.reached()
+    assert await asyncio.gather(session.abort(), session.send_and_wait("Go.")) == [None, "Next."]

@@ -142,7 +142,7 @@ async def test_a_connector_is_connected_used_and_disconnected(
     assert (await connectors.get_status()).pending_connections == 1
     polling.cancel()
     await decide(asked.consent_url, "ann")
-    continued = await connectors.continue_connection(asked.continuation_id, **BOUNDS)
+    continued = await connectors.continue_connection(asked.continuation_id)
     assert continued.kind == "connected"
     assert len((await connectors.reconcile("work", refresh_catalog=True)).runtime_servers) == 1
 

@@ -33,15 +33,40 @@ async def listen(event): ...
         ({"tools": listen}, "takes a list"),
         ({"on_event": listen}, "session.events"),
         ({"host_timeout": -1}, "host_timeout"),
+        ({"host_timeout": "5m"}, "number of seconds"),
+        ({"permit": True}, "permit takes a function"),
+        ({"servers": {"desk": {}}}, "takes Servers"),
+        ({"servers": Servers(mcp={"a": "desk"})}, "is a mapping"),
+        ({"servers": Servers(managed={"a": "http://127.0.0.1"})}, "is a ManagedServer"),
         ({"servers": Servers(managed={"a": ManagedServer("http://127.0.0.1")})}, "refresh_headers"),
         ({"servers": Servers(mcp={"a": {"command": object()}})}, "not JSON"),
     ],
 )
-async def test_unusable_options(tmp_path, given, words):
+async def test_unusable_options(tmp_path, given, words, caplog):
     async with Runtime.in_process(ledger=tmp_path / "ledger.db") as runtime:
         with pytest.raises(UsageError, match=words):
             await runtime.create_session(SessionOptions(**given))
         assert await runtime.list_sessions() == []
+    assert caplog.text == ""
+
+
+async def test_a_session_needs_its_options_its_id_and_a_named_user(tmp_path):
+    async with Runtime.in_process(ledger=tmp_path / "ledger.db") as runtime:
+        with pytest.raises(UsageError, match="SessionOptions"):
+            await runtime.create_session({"model": "m"})
+        with pytest.raises(UsageError, match=r"session\.id"):
+            await runtime.resume_session(await runtime.create_session())
+        with pytest.raises(SessionError, match="principal must not be empty"):
+            await runtime.create_session(SessionOptions(principal=""))
+
+
+async def test_a_config_in_memory_serves_only_a_runtime_in_this_process(tmp_path):
+    config = {"mcpServers": {"desk": {"command": str(tmp_path / "missing")}}}
+    async with Runtime.in_process(config=config, ledger=tmp_path / "ledger.db") as runtime:
+        session = await runtime.create_session()
+        assert [server.name for server in await session.rpc.mcp_servers()] == ["desk"]
+    with pytest.raises(UsageError, match="from files"):
+        Runtime.stdio(config=config)
 
 
 async def test_a_runtime_must_be_started_and_only_once(tmp_path):

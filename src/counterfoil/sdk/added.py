@@ -67,6 +67,9 @@ class AddedServers:
             self._check_free(name)
         source = self._functions.get(name) or FunctionSource(name, self.variables)
         tools = tools_by_name(map(as_tool, functions))
+        for other in self._functions.values():
+            if taken := tools.keys() & other.policies.keys():
+                raise UsageError(f"Two tools are named '{min(taken)}'. Give one another name=.")
         declared = {**source.policies, **{each: tool.policy for each, tool in tools.items()}}
         policy = combine(self._layers(name, None), ServerPolicy(tools=declared))
         source.add(tools)

@@ -10,10 +10,12 @@ from typing import Any
 
 from counterfoil.operations.evidence import Outcome
 from counterfoil.sdk.calling import Calling
+from counterfoil.sdk.errors import CallError
 from counterfoil.sdk.home_loop import HomeLoop, wait_for
 from counterfoil.sdk.hooks import Hooks, Progress
+from counterfoil.sdk.inputs import ConfigInput
 from counterfoil.sdk.listing import Tool
-from counterfoil.sdk.opening import ConfigInput, LedgerInput, open
+from counterfoil.sdk.opening import LedgerInput, open
 from counterfoil.sdk.operation import Operation
 from counterfoil.sdk.operations import Operations, Resolution
 from counterfoil.sdk.results import ToolResult
@@ -82,7 +84,11 @@ class BlockingTools:
     ) -> ToolResult:
         """Ctrl-C is Stop: it is recorded and passed on, and `KeyboardInterrupt` is raised."""
         calling = Calling(self._tools._setting, name, arguments, key, progress)
-        return self._block(calling.result(), calling.stop)
+        try:
+            return self._block(calling.result(), calling.stop)
+        except CallError as error:
+            error._from_script = True
+            raise
 
     def list(self) -> builtins.list[Tool]:
         return self._block(self._tools.list())

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -176,9 +177,21 @@ def _encode(arguments: Mapping[str, Any] | str | None) -> bytes:
             rawjson.members(text)
             return text
         if arguments is None or isinstance(arguments, Mapping):
-            return rawjson.dumps(dict(arguments or {}))
+            encoded = rawjson.dumps(values := dict(arguments or {}))
+            if b"null" in encoded:
+                _check_finite(values)
+            return encoded
     except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"The arguments are not a JSON object: {error}.") from None
     raise UsageError(
         f"The arguments are a {type(arguments).__name__}. Give a dict of them by name."
     )
+
+
+def _check_finite(value: object) -> None:
+    """The encoder writes NaN and infinity as null, which a tool would read as "not given"."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"JSON has no {value}")
+    if isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            _check_finite(part)

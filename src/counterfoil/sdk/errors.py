@@ -1,11 +1,13 @@
 """What a call raises when it has no successful reply. The type says what to do next."""
 
+from collections.abc import Coroutine
 from typing import Any
 
 from counterfoil.errors import CounterfoilError
 from counterfoil.sdk.operation import Operation
 from counterfoil.sdk.operations import Operations, Resolution
 from counterfoil.sdk.results import ToolResult
+from counterfoil.sources.function_context import UsageError
 
 
 class RefusedError(CounterfoilError):
@@ -15,18 +17,44 @@ class RefusedError(CounterfoilError):
 class CallError(CounterfoilError):
     """The call has an operation, and no successful reply. `__cause__` says why, where known."""
 
+    _operations: Operations | None = None
+    _from_script = False
+
     def __init__(self, message: str, operation: Operation, operations: Operations) -> None:
         super().__init__(message)
         self.operation = operation
         self._operations = operations
 
-    async def lookup(self) -> Operation:
+    def lookup(self) -> Coroutine[Any, Any, Operation]:
         """Ask the destination now, and return what is known then."""
-        return await self._operations.lookup(self.operation)
+        return self._to_await("lookup").lookup(self.operation)
 
-    async def resolve(self, outcome: Resolution, *, why: str, by: str | None = None) -> Operation:
+    def resolve(
+        self, outcome: Resolution, *, why: str, by: str | None = None
+    ) -> Coroutine[Any, Any, Operation]:
         """Record what a person found out."""
-        return await self._operations.resolve(self.operation, outcome, why=why, by=by)
+        return self._to_await("resolve").resolve(self.operation, outcome, why=why, by=by)
+
+    def lookup_blocking(self) -> Operation:
+        operations = self._reachable()
+        return operations._home.block(operations.lookup(self.operation))
+
+    def resolve_blocking(
+        self, outcome: Resolution, *, why: str, by: str | None = None
+    ) -> Operation:
+        operations = self._reachable()
+        return operations._home.block(operations.resolve(self.operation, outcome, why=why, by=by))
+
+    def _to_await(self, method: str) -> Operations:
+        """A script would drop the coroutine, and believe that it had settled the call."""
+        if self._from_script:
+            raise UsageError(f"These tools are blocking. Use error.{method}_blocking().")
+        return self._reachable()
+
+    def _reachable(self) -> Operations:
+        if self._operations is None:
+            raise UsageError("This error is a copy. Give error.operation to tools.operations.")
+        return self._operations
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Task queues pickle errors. The copy keeps the facts, without the way to the engine."""

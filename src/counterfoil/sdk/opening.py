@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, TypeAlias
 
@@ -11,10 +11,10 @@ from counterfoil.config.loading import load
 from counterfoil.sdk.added import AddedServers
 from counterfoil.sdk.home_loop import HomeLoop
 from counterfoil.sdk.hooks import Hooks
+from counterfoil.sdk.inputs import ConfigInput, config_inputs
 from counterfoil.sdk.tools import FUNCTIONS_SERVER, Tools
+from counterfoil.sources.function_context import UsageError
 
-OneConfig: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
-ConfigInput: TypeAlias = OneConfig | Sequence[OneConfig] | None
 LedgerInput: TypeAlias = str | os.PathLike[str] | None
 
 # Someone who pressed Ctrl-C waits only this long for cancelled work to report how it ended.
@@ -35,7 +35,11 @@ async def open(
     or a PostgreSQL URL; by default it is the one that the commands use. Leaving gives calls under
     way the config's `drain` time, records those that are unfinished, and ends the servers.
     """
-    loaded = load(_inputs(config))
+    if not isinstance(functions, Iterable):
+        raise UsageError("functions takes a list, such as [create_ticket].")
+    if not isinstance(hooks, Hooks | None):
+        raise UsageError("hooks takes Hooks, such as Hooks(approve=...).")
+    loaded = load(config_inputs(config))
     # The added sources end after the engine, which first cancels and records their calls.
     async with AsyncExitStack() as sources, assemble(loaded, ledger) as assembly:
         added, home = AddedServers(assembly), HomeLoop(asyncio.get_running_loop())
@@ -61,9 +65,3 @@ async def _drain(assembly: Assembly, added: AddedServers, home: HomeLoop, second
                 await added.functions_idle()
     finally:
         home.closed = True
-
-
-def _inputs(config: ConfigInput) -> Sequence[OneConfig]:
-    if isinstance(config, str | os.PathLike | Mapping):
-        return [] if config == {} else [config]
-    return config or []

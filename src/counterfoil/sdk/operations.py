@@ -40,8 +40,8 @@ class Operations:
         limit: int = 100,
     ) -> builtins.list[Operation]:
         """Newest first. `before` continues after the last one of the page before."""
-        if limit < 1:
-            raise UsageError("limit must be at least 1.")
+        if not isinstance(limit, int) or not 0 < limit < 2**31:
+            raise UsageError("limit must be a whole number, at least 1.")
         query = Query(
             outcome=None if outcome is None else _read_outcome(outcome),
             server=server,
@@ -71,6 +71,8 @@ class Operations:
         self, operation: Operation | str, outcome: Resolution, *, why: str, by: str | None = None
     ) -> Operation:
         """Record what a person found out about an unconfirmed or failed operation."""
+        if not isinstance(why, str):
+            raise UsageError("why takes a text: what the person found, and where.")
         found, person = _read_outcome(outcome), self._person(by)
         return await self._home.run(
             self._act(operation, lambda id: self._engine.resolve(id, found, by=person, why=why))

@@ -36,6 +36,7 @@ class Attachment:
     ) -> None:
         self.params = SessionParams(session_id)
         self.gate = Gate()
+        self.is_suspended = False
         self._channel = channel
         self._on_close = on_close
         self._tools = HostTools(session_id, channel, seen)
@@ -95,10 +96,11 @@ class Attachment:
             self.close("disconnect", "The session could not be opened.")
 
     async def stop_turn(self, method: str, reason: str) -> None:
-        """The request goes out even if the caller is one of the handlers that this cancels."""
+        """The request is out before the first wait, so a handler that this cancels may call it."""
         self.gate.check()
         self._tools.cancel_all(reason)
-        await self._channel.finish(self.call(method, self.params, object))
+        await self.call(method, self.params, object)
+        self.is_suspended |= reason == "suspend"
 
     async def disconnect(self, reason: str = "disconnect") -> None:
         """Callers at the same time share one attempt. After a failure, the next makes another."""
@@ -150,6 +152,8 @@ class Attachment:
 
     def _act_on(self, event: events.Event) -> None:
         match event.type:
+            case "user.message":
+                self.is_suspended = False
             case "external_tool.completed":
                 self._tools.completed(event.data["requestId"])
             case "permission.completed" | "mcp.headers_refresh_completed":

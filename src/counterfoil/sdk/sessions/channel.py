@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import logging
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from counterfoil import rawjson
@@ -97,12 +97,8 @@ class Channel:
         task.add_done_callback(self._forget)
         return task
 
-    def finish(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
-        """Wait for work that cancelling the wait does not cancel."""
-        return asyncio.shield(self.spawn(work))
-
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         error = None if task.cancelled() else task.exception()
-        if error is not None and not isinstance(error, SessionError):
+        if error is not None and not isinstance(error, SessionError | UsageError):
             logger.error("A session's background work failed.", exc_info=error)

@@ -11,6 +11,7 @@ from typing import Protocol
 from counterfoil import rawjson
 from counterfoil.protocols.copilot.base import RequestError
 from counterfoil.protocols.copilot.table import CANCEL_NOTIFICATION, EVENT_NOTIFICATION
+from counterfoil.sdk.inputs import OneConfig
 from counterfoil.sdk.sessions.errors import DisconnectedError, SessionError
 from counterfoil.sources.function_context import UsageError
 from counterfoil.sources.threads import call_sync_or_async
@@ -41,7 +42,7 @@ class Link(Protocol):
 
 
 class InProcessLink:
-    def __init__(self, config: Sequence[str], ledger: str | None) -> None:
+    def __init__(self, config: Sequence[OneConfig], ledger: str | None) -> None:
         self._config = config
         self._ledger = ledger
         self._opened = AsyncExitStack()

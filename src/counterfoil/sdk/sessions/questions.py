@@ -131,5 +131,5 @@ def _headers_of(answer: object) -> HeadersAnswer:
         raise _HookFailed("must return Headers, a mapping of text to text, or None")
     try:
         return HeadersAnswer("headers", dict(values), milliseconds(ttl, "ttl"))
-    except (UsageError, TypeError):
+    except UsageError:
         raise _HookFailed("gave a ttl that is not a number of seconds, zero or more") from None

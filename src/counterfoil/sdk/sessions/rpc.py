@@ -66,9 +66,14 @@ class Connectors:
         return await self._ask("reconnect", params, connectors.ConnectorResult)
 
     async def continue_connection(
-        self, continuation_id: str, *, max_attempts: int, poll_interval_ms: int, deadline_ms: int
+        self,
+        continuation_id: str,
+        *,
+        max_attempts: int = 301,
+        poll_interval_ms: int = 1000,
+        deadline_ms: int = 300_000,
     ) -> connectors.ConnectorResult:
-        """Poll for the user's consent, within these bounds. Cancelling it ends the polling."""
+        """Poll for the user's consent, by default for 5 minutes. Cancelling ends the polling."""
         params = connectors.ContinueParams(
             self._id, continuation_id, max_attempts, poll_interval_ms, deadline_ms
         )

@@ -10,10 +10,11 @@ import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Self
+from typing import Any, Self
 
 from counterfoil.protocols.copilot import events, server, sessions
 from counterfoil.protocols.copilot.base import PROTOCOL_VERSION, Empty, SessionParams, read
+from counterfoil.sdk.inputs import config_inputs
 from counterfoil.sdk.sessions.attachment import Attachment
 from counterfoil.sdk.sessions.channel import Channel
 from counterfoil.sdk.sessions.errors import DisconnectedError, SessionError
@@ -22,12 +23,13 @@ from counterfoil.sdk.sessions.links import InProcessLink, Link, StdioLink, TcpLi
 from counterfoil.sdk.sessions.operations import RuntimeOperations
 from counterfoil.sdk.sessions.options import SessionOptions
 from counterfoil.sdk.sessions.session import Session, SessionInfo
-from counterfoil.sdk.sessions.settings import settings_of
+from counterfoil.sdk.sessions.settings import check_options, settings_of
 from counterfoil.sources.function_context import UsageError
 from counterfoil.sources.function_tool import as_tool
 from counterfoil.sources.functions import tools_by_name
 
 _Path = str | os.PathLike[str]
+_Config = _Path | Mapping[str, Any]
 
 _STOPPED = "The runtime was stopped."
 # Covers a new process on a loaded machine, which may have a ledger to recover first.
@@ -49,16 +51,16 @@ class Runtime:
 
     @classmethod
     def in_process(
-        cls, *, config: _Path | Sequence[_Path] = (), ledger: _Path | None = None
+        cls, *, config: _Config | Sequence[_Config] | None = None, ledger: _Path | None = None
     ) -> Self:
         """Run sessions on this event loop."""
-        return cls(InProcessLink(_paths(config), _location(ledger)))
+        return cls(InProcessLink(config_inputs(config), _location(ledger)))
 
     @classmethod
     def stdio(
         cls,
         *,
-        config: _Path | Sequence[_Path] = (),
+        config: _Path | Sequence[_Path] | None = None,
         ledger: _Path | None = None,
         command: Sequence[str] | None = None,
         env: Mapping[str, str] | None = None,
@@ -123,7 +125,10 @@ class Runtime:
     async def resume_session(
         self, session_id: str, options: SessionOptions | None = None
     ) -> Session:
-        """Join a session that another client holds, or read one back from the ledger."""
+        """Join a session that another client holds, or read one back from the ledger.
+
+        If it was suspended here, the earlier `Session` object is disconnected.
+        """
         return await self._open("session.resume", session_id, options or SessionOptions())
 
     async def list_sessions(self) -> list[SessionInfo]:
@@ -148,11 +153,14 @@ class Runtime:
             raise SessionError(deleted.error or "The session could not be deleted.")
 
     async def _open(self, method: str, session_id: str, options: SessionOptions) -> Session:
-        if callable(options.tools):
-            raise UsageError("tools takes a list, such as [create_ticket].")
+        if not isinstance(session_id, str):
+            raise UsageError("A session is named by its id, such as session.id.")
+        check_options(options)
         tools = tools_by_name(map(as_tool, options.tools))
         settings = settings_of(session_id, options, tools)
         if (earlier := self._attachments.get(session_id)) is not None:
+            if earlier.is_suspended and method == "session.resume":
+                await earlier.disconnect()
             await earlier.wait_if_leaving()
         self._channel.check()
         if self._stopping:
@@ -210,9 +218,15 @@ class Runtime:
         self._channel.close(why)
 
 
-def _paths(config: _Path | Sequence[_Path]) -> list[str]:
-    paths = [config] if isinstance(config, str | os.PathLike) else config
-    return [os.fspath(path) for path in paths]
+def _paths(config: _Path | Sequence[_Path] | None) -> list[str]:
+    inputs = config_inputs(config)
+    paths = [os.fspath(each) for each in inputs if not isinstance(each, Mapping)]
+    if len(paths) < len(inputs):
+        raise UsageError(
+            "A runtime in another process reads its config from files. Give a path, or give each "
+            "session Servers(mcp=..., policy=...)."
+        )
+    return paths
 
 
 def _location(ledger: _Path | None) -> str | None:

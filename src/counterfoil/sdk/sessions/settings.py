@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,33 @@ from counterfoil.sources.function_context import UsageError
 from counterfoil.sources.function_tool import FunctionTool
 
 
+def check_options(options: SessionOptions) -> None:
+    """Raises `UsageError` for options that cannot work."""
+    if not isinstance(options, SessionOptions):
+        raise UsageError("A session takes SessionOptions(model=..., tools=...).")
+    if not isinstance(options.tools, Iterable):
+        raise UsageError("tools takes a list, such as [create_ticket].")
+    servers = options.servers or Servers()
+    if not isinstance(servers, Servers):
+        raise UsageError('servers takes Servers, such as Servers(mcp={"desk": {"url": ...}}).')
+    if not all(isinstance(entry, Mapping) for entry in servers.mcp.values()):
+        raise UsageError('Each entry of mcp is a mapping, such as {"url": ...}.')
+    for server in servers.managed.values():
+        if not isinstance(server, ManagedServer) or isinstance(server.tools, str):
+            raise UsageError("Each entry of managed is a ManagedServer(url, tools=[...]).")
+    if servers.managed and servers.refresh_headers is None:
+        raise UsageError("Managed servers need Servers(refresh_headers=...) for their headers.")
+    for owner, name in ((options, "permit"), (options, "on_event"), (servers, "refresh_headers")):
+        if (hook := getattr(owner, name)) is not None and not callable(hook):
+            raise UsageError(f"{name} takes a function, or None.")
+    if inspect.iscoroutinefunction(options.on_event):
+        raise UsageError("on_event must not be async. Use `async for event in session.events()`.")
+
+
 def settings_of(
     session_id: str, options: SessionOptions, tools: Mapping[str, FunctionTool[..., Any]]
 ) -> sessions.SessionSettings:
-    """Raises `UsageError` for options that cannot work together."""
-    if inspect.iscoroutinefunction(options.on_event):
-        raise UsageError("on_event must not be async. Use `async for event in session.events()`.")
     servers = options.servers or Servers()
-    if servers.managed and servers.refresh_headers is None:
-        raise UsageError("Managed servers need Servers(refresh_headers=...) for their headers.")
     settings = sessions.SessionSettings(
         session_id=session_id,
         streaming=options.streaming,
@@ -56,7 +74,7 @@ def settings_of(
 def milliseconds(seconds: float | None, name: str) -> int | None:
     if seconds is None:
         return None
-    if not 0 <= seconds < math.inf:
+    if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
         raise UsageError(f"{name} must be a finite number of seconds, zero or more.")
     return math.ceil(seconds * 1000)
 
