@@ -5,12 +5,13 @@ import asyncio
 import psycopg
 import pytest
 
-from counterfoil.ledger.interface import LedgerError
+from counterfoil.ledger.interface import LedgerError, Query
 from counterfoil.ledger.opening import open_ledger
 from counterfoil.ledger.postgres import schema
 from tests.support.engine_rig import Rig, until
 from tests.support.postgres import PostgresServer
 from tests.support.programs import postgres_directory
+from tests.support.stored_operations import started
 
 
 def sql(url, statement, *values):
@@ -46,6 +47,25 @@ async def test_no_error_shows_the_password(postgres_server, password):
         await open_ledger(url)
     assert "canary" not in str(raised.value)
     assert raised.value.__cause__ is None
+
+
+def database_in(server, encoding):
+    name = encoding.lower()
+    options = f"ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0"
+    sql(server.url("postgres"), f"CREATE DATABASE {name} {options}")
+    return server.url(name)
+
+
+async def test_a_database_without_an_encoding_holds_any_name(postgres_server):
+    ledger = await open_ledger(database_in(postgres_server, "SQL_ASCII"))
+    assert await ledger.commit([started(tool="買う")]) == [True]
+    assert [each.tool for each in await ledger.select(Query(text="買"))] == ["買う"]
+    await ledger.close()
+
+
+async def test_a_database_that_cannot_hold_every_name_is_refused(postgres_server):
+    with pytest.raises(LedgerError, match="has the encoding LATIN1"):
+        await open_ledger(database_in(postgres_server, "LATIN1"))
 
 
 async def test_a_node_whose_lease_has_ended_sends_nothing_under_it(postgres_url):

@@ -8,7 +8,7 @@ import click
 from counterfoil.cli.options import by_option, config_option, ledger_option, log_options
 from counterfoil.console.serving import listen, serve
 from counterfoil.engine.engine import Settings
-from counterfoil.ledger.opening import open_ledger
+from counterfoil.ledger.opening import default_location, open_ledger, resolve_location
 from counterfoil.telemetry.environment import tracing_from_environment
 from counterfoil.telemetry.setup import start_engine
 
@@ -16,9 +16,19 @@ from counterfoil.telemetry.setup import start_engine
 @click.command()
 @ledger_option
 @click.option(
-    "--port", metavar="N", type=click.IntRange(0, 65535), default=0, help="[default: a free one]"
+    "--port",
+    metavar="N",
+    type=click.IntRange(0, 65535),
+    default=0,
+    help="The port to listen on.  [default: a free one]",
 )
-@click.option("--host", metavar="ADDRESS", default="127.0.0.1", show_default=True)
+@click.option(
+    "--host",
+    metavar="ADDRESS",
+    default="127.0.0.1",
+    show_default=True,
+    help="The IP address to listen on. There is no TLS.",
+)
 @config_option(required=False)
 @by_option
 @log_options("warning")
@@ -33,7 +43,7 @@ def console(
 
     async def run() -> None:
         # A mistyped path must not become an empty ledger in which all seems well.
-        opened = await open_ledger(ledger, create=ledger is None)
+        opened = await open_ledger(ledger, create=resolve_location(ledger) == default_location())
         engine = await start_engine(opened, Settings(upkeep=False))
         try:
             await serve(engine, listener, click.echo, by=by, config_files=config_files)

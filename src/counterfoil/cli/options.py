@@ -26,10 +26,18 @@ def config_option(*, required: bool = True) -> Decorator:
     )
 
 
+def _named(context: click.Context, option: click.Parameter, ledger: str | None) -> str | None:
+    # `--ledger "$UNSET"` must not prune, or serve from, the default ledger.
+    if ledger == "":
+        raise click.BadParameter("it is empty. Give a path or a URL, or leave the option out")
+    return ledger
+
+
 ledger_option = click.option(
     "--ledger",
     metavar="PATH|URL",
     type=click.Path(readable=False),
+    callback=_named,
     help="A ledger file or postgresql:// URL.  [default: $COUNTERFOIL_LEDGER, else ledger.db"
     " in your data directory]",
 )

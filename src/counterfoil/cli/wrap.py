@@ -12,7 +12,7 @@ from counterfoil.cli.options import json_option
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.wrap.plans import EntryChange, Plan
 from counterfoil.config.wrapping import serve_position
-from counterfoil.ledger.opening import is_postgres
+from counterfoil.ledger.opening import file_of, is_postgres
 from counterfoil.sources.mcp.redaction import scrub
 
 _COLOURS = {"wrapped": "green", "unwrapped": "green", "skipped": "yellow"}
@@ -73,7 +73,7 @@ def _storable(ledger: str | None) -> str | None:
     if not ledger:
         return None
     if not is_postgres(ledger):
-        return str(Path(ledger).expanduser().absolute())
+        return str(file_of(ledger).absolute())
     if scrub(ledger) != ledger:
         raise ConfigError(
             "The ledger's password would be on a command line. Leave it out of the URL, and put it"

@@ -1,6 +1,7 @@
 """A pool of connections on which each statement is its own transaction."""
 
 import logging
+import re
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -40,11 +41,12 @@ class Database:
 
     @classmethod
     async def open(cls, url: str, *, create: bool) -> Self:
-        settings = {**_DEFAULTS, **_read_url(url), "autocommit": True}
+        settings = {**_DEFAULTS, **_read_url(url), "autocommit": True, "client_encoding": "UTF8"}
         port = f":{settings['port']}" if "port" in settings else ""
         location = f"postgresql://{settings.get('host', '')}{port}/{settings.get('dbname', '')}"
         try:
             async with await psycopg.AsyncConnection.connect(**settings) as connection:
+                _check_encoding(connection, location)
                 await _configure(connection)
                 await migrate(connection, location, create=create)
         except psycopg.Error as error:
@@ -101,6 +103,16 @@ async def _configure(connection: psycopg.AsyncConnection[Any]) -> None:
     await connection.execute(_SESSION)
 
 
+def _check_encoding(connection: psycopg.AsyncConnection[Any], location: str) -> None:
+    """One name that the database cannot hold would fail its whole batch, with others' calls."""
+    encoding = connection.info.parameter_status("server_encoding")
+    if encoding not in ("UTF8", "SQL_ASCII"):
+        raise LedgerError(
+            f"The database {location} has the encoding {encoding}, which cannot hold every name."
+            " Use one that was created with ENCODING 'UTF8'."
+        )
+
+
 def _read_url(url: str) -> dict[str, Any]:
     """What libpq says of a bad URL may quote the password, so it is not passed on."""
     try:
@@ -113,7 +125,7 @@ def _read_url(url: str) -> dict[str, Any]:
     if settings is None or misread:
         raise LedgerError(
             "The ledger's URL cannot be read. Write postgresql://user:password@host:port/database,"
-            " and percent-encode any @ : / ? # or % in the password."
+            " percent-encode any @ : / ? # or % in the password, and use only libpq's parameters."
         )
     return settings
 
@@ -121,7 +133,8 @@ def _read_url(url: str) -> dict[str, Any]:
 def _explain(error: psycopg.Error, location: str) -> LedgerError:
     # The detail of a server's error may quote a row, so only its first line is used.
     cause = error.diag.message_primary or " ".join(str(error).split())
-    return LedgerError(
-        f"The ledger {location} failed: {cause.rstrip('.')}."
-        " Check that the database is up, and that this user may write to it."
-    )
+    cause = re.split("FATAL: |failed: ", cause)[-1].rstrip(".")
+    advice = "Check that the database is up, and that this user may write to it."
+    if "password" in cause:
+        advice = "Give the user's password in PGPASSWORD, ~/.pgpass or the URL."
+    return LedgerError(f"The ledger {location} failed: {cause}. {advice}")

@@ -122,9 +122,8 @@ async def migrate(connection: AsyncConnection[Any], location: str, *, create: bo
         await connection.execute("SELECT pg_advisory_xact_lock(%s)", [_MIGRATION_LOCK])
         version = await _format_version(connection, location)
         exists = await connection.execute("SELECT FROM pg_namespace WHERE nspname = 'counterfoil'")
-        if (
-            not exists.rowcount
-        ):  # IF NOT EXISTS would need the right to create it even when it does.
+        # IF NOT EXISTS would need the right to create it even when it does.
+        if not exists.rowcount:
             await connection.execute("CREATE SCHEMA counterfoil")
         for migration in MIGRATIONS[version or 0 :]:
             await connection.execute(migration)
