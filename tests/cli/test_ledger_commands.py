@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import apsw
 import pytest
@@ -10,9 +11,9 @@ from counterfoil.ledger.opening import open_ledger
 from tests.support.stored_operations import DONE, LOST, extend, started
 
 
-def counterfoil(*arguments, status=0):
+def counterfoil(*arguments, status=0, **options):
     command = [sys.executable, "-m", "counterfoil", "ledger", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, **options)
     assert done.returncode == status, done.stderr
     return done.stdout + done.stderr
 
@@ -36,7 +37,7 @@ def test_a_backup_keeps_what_pruning_takes(ledger_location, tmp_path):
     assert copy.stat().st_mode & 0o077 == 0
     assert "exists" in counterfoil("backup", copy, "--ledger", ledger_location, status=1)
     pruned = counterfoil("prune", "--older-than", "7d", "--ledger", ledger_location)
-    assert pruned == "Deleted 1 operations. The ledger holds 1.\n"
+    assert pruned == "Deleted 1 operation. The ledger holds 1.\n"
     assert counterfoil("verify", "--ledger", copy) == "Checked 2 operations: no faults.\n"
 
 
@@ -67,3 +68,46 @@ def test_verify_names_a_changed_outcome(tmp_path):
     connection.close()
     said = counterfoil("verify", "--ledger", tmp_path / "ledger.db", status=1)
     assert "stored as executed, but its evidence makes it unconfirmed" in said
+
+
+def test_verify_shows_its_faults_before_a_record_that_cannot_be_read(tmp_path):
+    fill(tmp_path / "ledger.db")
+    connection = apsw.Connection(str(tmp_path / "ledger.db"))
+    connection.execute(
+        "UPDATE operations SET evidence = x'7b2c'; PRAGMA writable_schema = ON;"
+        "UPDATE sqlite_schema SET sql = replace(sql, '(id)', '(tool)') WHERE name = 'with_payloads'"
+    )
+    connection.close()
+    said = counterfoil("verify", "--ledger", tmp_path / "ledger.db", status=1)
+    assert "missing from index with_payloads" in said
+    assert "is damaged" in said
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/stdin")
+@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+def test_an_import_reads_a_pipe(tmp_path, name):
+    fill(tmp_path / "ledger.db")
+    text = counterfoil("export", "--ledger", tmp_path / "ledger.db")
+    into = ("import", name, "--ledger", tmp_path / "new.db")
+    assert counterfoil(*into, input=text) == "Imported 2 of 2. The ledger had 0 already.\n"
+    assert counterfoil("export", "--ledger", tmp_path / "new.db") == text
+    said = counterfoil(*into, input=text.replace('"kind":"lost"', '"kind":"found"'), status=1)
+    assert "differs from the ledger's" in said
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("group", ["ledger", "ops"])
+def test_an_export_to_a_full_disk_says_so(tmp_path, group):
+    fill(tmp_path / "ledger.db")
+    command = [sys.executable, "-m", "counterfoil", group, "export", "--ledger", "ledger.db"]
+    with Path("/dev/full").open("wb") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "incomplete" in done.stderr
+
+
+def test_an_empty_option_does_not_mean_the_default_ledger(tmp_path, monkeypatch):
+    fill(tmp_path / "ledger.db")
+    monkeypatch.setenv("COUNTERFOIL_LEDGER", str(tmp_path / "ledger.db"))
+    assert "it is empty" in counterfoil("prune", "--older-than", "1d", "--ledger", "", status=2)
+    assert "Checked 2 " in counterfoil("verify")

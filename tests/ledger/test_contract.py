@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from counterfoil.ledger import transfer
 from counterfoil.ledger.interface import LedgerError, Query
 from counterfoil.ledger.opening import open_ledger
+from counterfoil.ledger.pruning import note_pruning, pruned_before
 from counterfoil.ledger.sessions import StoredSession
 from counterfoil.ledger.verification import fault_in
 from counterfoil.operations.evidence import Fact, Outcome
@@ -180,11 +181,34 @@ async def test_a_ledger_moves_there_and_back_unchanged(ledger, opened, tmp_path)
     await source.sessions.create(StoredSession("s", 1, 2, "a", None, b"{}"))
     await source.sessions.append("s", "a", [b"1", b"2"], 3)
     lines = await exported(source)
-    assert await imported(ledger, lines) == (242, 0)
-    assert await imported(ledger, lines) == (0, 242)
+    assert await imported(ledger, lines) == transfer.Stored(added=242)
+    assert await imported(ledger, lines) == transfer.Stored(present=242)
     await imported(back, await exported(ledger))
     assert await exported(back) == lines
     assert (await back.histories("", 1))[0].arguments == b'{"t":\n"\xff\\ud83d"}'
+
+
+async def test_an_import_names_what_the_export_knows_more_of(ledger, opened, tmp_path):
+    source = await opened(tmp_path / "source.db")
+    operation = await stored(source, LOST)
+    await source.sessions.create(StoredSession("s", 1, 2, "a", None, b"{}"))
+    await source.sessions.append("s", "a", [b"1"], 3)
+    earlier = await exported(source)
+    await imported(ledger, earlier)
+    await source.commit([extend(operation, Fact.FOUND)])
+    await source.sessions.append("s", "a", [b"2"], 4)
+    again = await imported(ledger, await exported(source))
+    assert again == transfer.Stored(differing=["Session s", f"Operation {operation.id}"])
+    assert await imported(source, earlier) == transfer.Stored(present=2)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(10.0, 20.0), (20.0, 10.0)])
+async def test_an_import_keeps_the_later_pruning(ledger, opened, tmp_path, ours, theirs):
+    source = await opened(tmp_path / "source.db")
+    await note_pruning(source, theirs)
+    await note_pruning(ledger, ours)
+    await imported(ledger, await exported(source))
+    assert await pruned_before(ledger) == 20.0
 
 
 @pytest.mark.parametrize(

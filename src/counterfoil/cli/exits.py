@@ -1,5 +1,6 @@
 """How a command ends: its exit codes, and expected failures shown without a traceback."""
 
+import errno
 import os
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ import click
 
 from counterfoil.cli.inert import inert
 from counterfoil.errors import CounterfoilError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Exit(IntEnum):
@@ -30,7 +33,17 @@ def reporting_errors() -> Iterator[None]:
         sys.exit(Exit.FAILED)
     except KeyboardInterrupt:
         sys.exit(Exit.INTERRUPTED)
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would flush again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        _discard_output()
         sys.exit(0)
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        _discard_output()
+        click.echo(f"Error: {error.strerror}, so what was written is incomplete.", err=True)
+        sys.exit(Exit.FAILED)
+
+
+def _discard_output() -> None:
+    """Python would try to flush it again at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

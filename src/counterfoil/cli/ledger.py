@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -69,7 +70,7 @@ def prune(older_than: float, payloads_only: bool, ledger: str | None) -> None:
                 total += count
                 advance(count)
         what = "the payloads of " if payloads_only else ""
-        click.echo(f"Deleted {what}{total} operations. The ledger holds {await opened.count()}.")
+        click.echo(f"Deleted {what}{_counted(total)}. The ledger holds {await opened.count()}.")
 
     _run_on(ledger, run)
 
@@ -102,13 +103,15 @@ def verify(ledger: str | None) -> None:
     async def run(opened: Ledger) -> None:
         with _progress("Checking the storage", None):
             faults = await opened.check_storage()
-        total = await opened.count()
-        async for history in _shown(transfer.each_history(opened), "Checking", total):
-            if (fault := fault_in(history)) is not None:
-                faults.append(f"Operation {history.operation.id}: {fault}.")
-        for fault in faults:
-            click.echo(inert(fault))
-        click.echo(f"Checked {total} operations: {len(faults) or 'no'} faults.")
+        try:
+            total = await opened.count()
+            async for history in _shown(transfer.each_history(opened), "Checking", total):
+                if (fault := fault_in(history)) is not None:
+                    faults.append(f"Operation {history.operation.id}: {fault}.")
+        finally:  # A record that cannot be read ends the check, and must not hide the rest.
+            for fault in faults:
+                click.echo(inert(fault))
+        click.echo(f"Checked {_counted(total)}: {_counted(len(faults), 'fault')}.")
         if faults:
             raise click.exceptions.Exit(Exit.FAILED)
 
@@ -131,6 +134,7 @@ def export(file: Path, ledger: str | None) -> None:
         if str(file) == "-":
             async for line in lines:
                 sys.stdout.buffer.write(line)
+            sys.stdout.buffer.flush()
             return
         with _new_file(file) as draft, draft.open("wb") as output:
             async for line in lines:
@@ -144,23 +148,51 @@ def export(file: Path, ledger: str | None) -> None:
 @_file_argument
 @ledger_option
 def import_(file: Path, ledger: str | None) -> None:
-    """Add an export's operations and sessions. What the ledger has already is left alone."""
+    """Add the operations and sessions of an export: FILE, or - for stdin.
+
+    What the ledger has already is left alone. The exit code is 1 if the export knows more of it.
+    """
 
     def read() -> Iterator[transfer.Entry]:
-        return transfer.from_lines(read_lines(file), str(file))
+        return transfer.from_lines(read_lines(source), "stdin" if str(file) == "-" else str(file))
 
     async def entries() -> AsyncIterator[transfer.Entry]:
         for entry in read():
             yield entry
 
     async def run(opened: Ledger) -> None:
-        added, skipped = await transfer.store(opened, _shown(entries(), "Importing", total))
-        click.echo(f"Imported {added} entries; {skipped} were there already.")
+        stored = await transfer.store(opened, _shown(entries(), "Importing", total))
+        for name in stored.differing:
+            click.echo(f"{inert(name)} differs from the ledger's.")
+        click.echo(f"Imported {stored.added} of {total}. The ledger had {stored.present} already.")
+        if stored.differing:
+            raise LedgerError(
+                "What differs was left as the ledger has it, and may be out of date. To have all"
+                " that the export knows, import it into an empty ledger."
+            )
 
-    # A damaged file is refused before anything of it is stored.
-    with _progress("Reading", None):
-        total = sum(1 for _ in read())
-    _run_on(ledger, run, create=True)
+    with _rereadable(file) as source:
+        # A damaged file is refused before anything of it is stored.
+        with _progress("Reading", None):
+            total = sum(1 for _ in read())
+        _run_on(ledger, run, create=True)
+
+
+def _counted(count: int, noun: str = "operation") -> str:
+    return f"{count or 'no'} {noun}{'' if count == 1 else 's'}"
+
+
+@contextmanager
+def _rereadable(file: Path) -> Iterator[Path]:
+    """The file itself, or a private copy of what comes through a pipe."""
+    if str(file) != "-" and not file.is_fifo():
+        yield file
+        return
+    with tempfile.TemporaryDirectory(prefix="counterfoil-") as directory:
+        copy = Path(directory) / "stdin"
+        with click.open_file(file, "rb") as pipe, copy.open("wb") as output:
+            shutil.copyfileobj(pipe, output)
+        yield copy
 
 
 def _run_on(

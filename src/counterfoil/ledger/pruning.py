@@ -2,14 +2,14 @@
 
 from counterfoil.ledger.interface import Ledger
 
-_NOTE = "pruned_before"
+PRUNING_NOTE = "pruned_before"
 
 
 async def pruned_before(ledger: Ledger) -> float:
-    return float(await ledger.note(_NOTE) or 0)
+    return float(await ledger.note(PRUNING_NOTE) or 0)
 
 
 async def note_pruning(ledger: Ledger, before: float) -> None:
     """Call it before deleting, so that no reader finds the gap without the note."""
     if before > await pruned_before(ledger):
-        await ledger.set_note(_NOTE, repr(before))
+        await ledger.set_note(PRUNING_NOTE, repr(before))

@@ -4,13 +4,14 @@ The first line names the format and the last counts the lines between, so a cut 
 Payloads and events are JSON inside text, which keeps them byte for byte.
 """
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from counterfoil import rawjson
 from counterfoil.ledger.interface import Change, History, Ledger, LedgerError, newer_format
+from counterfoil.ledger.pruning import PRUNING_NOTE, note_pruning
 from counterfoil.ledger.rows import change_for
 from counterfoil.ledger.sessions import StoredSession
 from counterfoil.operations.evidence import Evidence
@@ -53,6 +54,25 @@ class _End(_Line, tag="end"):
 
 
 Entry = _Operation | _Note | _Session
+
+
+class Stored(msgspec.Struct):
+    """What became of an export's entries."""
+
+    added: int = 0
+    present: int = 0
+    differing: list[str] = []
+    """The ledger has these too, but not all that the export knows of them."""
+
+    def count(self, is_new: bool) -> None:
+        self.added += is_new
+        self.present += not is_new
+
+    def compare(self, name: str, kept: Sequence[object], offered: Sequence[object]) -> None:
+        if kept[: len(offered)] == offered:
+            self.present += 1
+        else:
+            self.differing.append(name)
 
 
 async def each_history(ledger: Ledger) -> AsyncIterator[History]:
@@ -108,35 +128,49 @@ def from_lines(lines: Iterable[str], name: str) -> Iterator[Entry]:
         raise LedgerError(f"{name} is cut short: its last line is missing. Export it again.")
 
 
-async def store(ledger: Ledger, entries: AsyncIterable[Entry]) -> tuple[int, int]:
-    """Add what the ledger lacks, and change nothing that it has. Returns added and skipped."""
-    added: list[bool] = []
-    changes: list[Change] = []
+async def store(ledger: Ledger, entries: AsyncIterable[Entry]) -> Stored:
+    """Add what the ledger lacks, and change no operation or session that it has."""
+    stored = Stored()
+    page: list[_Operation] = []
     async for entry in entries:
         if isinstance(entry, _Operation):
-            changes.append(_change(entry))
-        elif isinstance(entry, _Session):
-            added.append(await _store_session(ledger, entry))
+            page.append(entry)
+        elif isinstance(entry, _Note):
+            stored.count(await _store_note(ledger, entry))
+        elif await _store_session(ledger, entry):
+            stored.added += 1
         else:
-            added.append(await ledger.note(entry.name) is None)
-            if added[-1]:
-                await ledger.set_note(entry.name, entry.text)
-        if len(changes) == _PAGE:
-            added += await _store_operations(ledger, changes)
-            changes = []
-    added += await _store_operations(ledger, changes)
-    return sum(added), len(added) - sum(added)
+            events = await ledger.sessions.events(entry.id)
+            stored.compare(f"Session {entry.id}", [*map(_text, events)], entry.events)
+        if len(page) == _PAGE:
+            await _store_operations(ledger, page, stored)
+            page = []
+    await _store_operations(ledger, page, stored)
+    return stored
 
 
-async def _store_operations(ledger: Ledger, changes: list[Change]) -> list[bool]:
-    applied = await ledger.commit(changes)
-    for change, won in zip(changes, applied, strict=True):
-        if not won and await ledger.get(change.id) is None:
+async def _store_operations(ledger: Ledger, page: list[_Operation], stored: Stored) -> None:
+    applied = await ledger.commit([*map(_change, page)])
+    for entry, won in zip(page, applied, strict=True):
+        name = f"Operation {entry.operation.id}"
+        if won:
+            stored.added += 1
+        elif history := await ledger.history(entry.operation.id):
+            stored.compare(name, history.evidence, entry.evidence)
+        else:
             raise LedgerError(
-                f"Operation {change.id} has a key that another operation in {ledger.location} has."
+                f"{name} has a key that another operation in {ledger.location} has."
                 " Import into a ledger that has not served the same calls."
             )
-    return applied
+
+
+async def _store_note(ledger: Ledger, entry: _Note) -> bool:
+    is_new = await ledger.note(entry.name) is None
+    if entry.name == PRUNING_NOTE:  # The gaps of both ledgers are now this one's.
+        await note_pruning(ledger, float(entry.text))
+    elif is_new:
+        await ledger.set_note(entry.name, entry.text)
+    return is_new
 
 
 def _change(entry: _Operation) -> Change:
@@ -176,6 +210,8 @@ def _read_line(text: str, place: str) -> Any:
                 raise ValueError("its evidence is incomplete")
             for payload in line.payloads.values():
                 rawjson.elements(b"[%b]" % _bytes(payload))
+        elif isinstance(line, _Note) and line.name == PRUNING_NOTE:
+            float(line.text)
     except (ValueError, msgspec.ValidationError) as error:
         raise LedgerError(
             f"{place} is not part of a ledger export ({error})."
