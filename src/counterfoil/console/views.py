@@ -1,10 +1,10 @@
 """Operations as the page shows them: the public shape, and what a person can do about each."""
 
-from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
 
+from counterfoil.console.payloads import gist, indented
 from counterfoil.engine.views import view_history, view_operation
 from counterfoil.ledger.interface import History
 from counterfoil.operations.evidence import Outcome
@@ -13,9 +13,6 @@ from counterfoil.operations.operation import Operation
 Reason = Literal["contradicted", "approval", "held", "unconfirmed"]
 Action = Literal["lookup", "resolve", "release", "approve", "deny", "stop"]
 
-# Indenting multiplies the size of JSON that nests deeply, so large payloads are shown as stored.
-_MAX_INDENTED_BYTES = 64 * 1024
-_MAX_INDENTED_GROWTH = 20
 _GIST_CHARACTERS = 140
 
 
@@ -52,7 +49,7 @@ def view_row(history: History) -> dict[str, Any]:
     return msgspec.structs.asdict(view_operation(operation)) | {
         "reason": reason_of(operation),
         "reply_seconds": reply_seconds(operation),
-        "gist": _gist(history.arguments),
+        "gist": gist(history.arguments, _GIST_CHARACTERS),
     }
 
 
@@ -63,24 +60,7 @@ def view_detail(history: History) -> dict[str, Any]:
         "actions": actions_of(operation),
         "holds": operation.holds,
         "reply_kind": operation.reply,
-        "arguments": _indented(history.arguments),
-        "reply": _indented(history.reply),
+        "arguments": indented(history.arguments),
+        "reply": indented(history.reply),
         "evidence": view_history(history).evidence,
     }
-
-
-def _gist(arguments: bytes | None) -> str:
-    """The start of the arguments, to tell one call of a tool from the next."""
-    start = (arguments or b"")[: _GIST_CHARACTERS * 4].decode(errors="ignore").strip()
-    return start.removeprefix("{").removesuffix("}")[:_GIST_CHARACTERS]
-
-
-def _indented(body: bytes | None) -> str | None:
-    if body is None:
-        return None
-    if len(body) <= _MAX_INDENTED_BYTES:
-        with suppress(msgspec.DecodeError, ValueError, RecursionError):
-            indented = msgspec.json.format(body, indent=2)
-            if len(indented) <= len(body) * _MAX_INDENTED_GROWTH:
-                body = indented
-    return body.decode(errors="replace")
