@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from counterfoil.cli.inert import inert_cell
+from counterfoil.cli.inert import inert, inert_cell
 from counterfoil.testing.journal import wait_until
 from tests.support.gateway import operation_of, running_gateway, write_config
 
@@ -80,6 +80,7 @@ async def test_list_show_and_export(ops, gateway):
 
     for text in (await ops("list"), await ops("show", first)):
         assert "[red]\\u001b[2J" in text
+        assert '"title":' in text
         assert text.replace("\n", "").isprintable()
     assert json.loads((await ops("export")).split("\n")[1]) == shown
     rows = list(csv.DictReader(io.StringIO(await ops("export", "--format", "csv"))))
@@ -95,11 +96,17 @@ def test_no_cell_is_a_formula(text):
     assert inert_cell(text).startswith("'")
 
 
-async def test_resolve_and_release(ops, gateway, desk):
+def test_no_text_is_hidden():
+    assert inert("a\u200b\U000e0041é😀") == "a\\u200b\\udb40\\udc41é😀"
+
+
+async def test_resolve_and_release(ops, gateway, desk, ledger):
     count = partial(desk.tickets, "release")
     async with gateway() as running:
         settled = await leave_unconfirmed(running, desk, "resolve")
-        assert f"ops resolve {settled[:18]}" in await ops("show", settled)
+        shown = await ops("show", settled)
+        assert f"ops release {settled[:18]} --ledger {ledger} " in shown
+        assert "was held: unconfirmed\n" in shown
         await ops("resolve", settled, "--as", "executed", "--why", "saw it", "--by", "ann")
         assert operation_of(await running.call(PLAIN, {"title": "resolve"}))["id"] == settled
         assert len(desk.tickets("resolve")) == 1
@@ -110,7 +117,10 @@ async def test_resolve_and_release(ops, gateway, desk):
         held = await leave_unconfirmed(running, desk, "release")
         assert [each["id"] for each in await ops("list", "--attention", "--json")] == [held]
         assert len(count()) == 1
-        await ops("release", held, "--always")
+        await ops("release", held)
+        assert "Nothing was undone" in await ops("release", held, "--undo", code=1)
+        assert "no longer held" in await ops("release", held, "--always", "--by", "ann")
+        assert "ann released them for always" in await ops("show", held)
         await running.call(PLAIN, {"title": "release"})
         assert len(count()) == 2
 
@@ -119,8 +129,10 @@ async def test_resolve_and_release(ops, gateway, desk):
         assert len(desk.tickets("held again")) == 1
 
 
-async def test_release_approves_and_stop_stops(ops, gateway, desk):
+async def test_deny_approve_and_stop(ops, gateway, desk):
     async with gateway(**{PLAIN: {"approve": True}}) as running:
+        denied = operation_of(await running.call(PLAIN, {"title": "approve"}))["id"]
+        assert (await ops("deny", denied, "--json"))["attention"] is None
         waiting = operation_of(await running.call(PLAIN, {"title": "approve"}))["id"]
         assert desk.tickets("approve") == []
         assert "Approved" in await ops("release", waiting)

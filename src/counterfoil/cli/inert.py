@@ -1,9 +1,13 @@
 """Makes text that others wrote harmless to a terminal or a spreadsheet."""
 
+import json
 import re
 
-# Controls, line and paragraph separators, bidirectional overrides, and lone surrogates.
-_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Controls, separators of lines, lone surrogates, and characters that hide or reorder text.
+_ACTIVE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff"
+    "\U000e0000-\U000e007f]"
+)
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 
 
@@ -13,7 +17,8 @@ def inert(text: str, *, keep_lines: bool = False) -> str:
     def spell(match: re.Match[str]) -> str:
         if match[0] == "\n":
             return "\n" if keep_lines else "\\n"
-        return f"\\u{ord(match[0]):04x}"
+        code = ord(match[0])
+        return f"\\u{code:04x}" if code <= 0xFFFF else json.dumps(match[0])[1:-1]
 
     return _ACTIVE.sub(spell, text)
 

@@ -1,4 +1,4 @@
-"""The `ops` commands that add evidence: lookup, resolve, release and stop."""
+"""The `ops` commands that add evidence: lookup, resolve, release, deny and stop."""
 
 import sys
 from pathlib import Path
@@ -8,9 +8,9 @@ import click
 from counterfoil import rawjson
 from counterfoil.cli.exits import Exit
 from counterfoil.cli.ops.display import show_next_steps, show_outcome
-from counterfoil.cli.ops.shared import find, id_argument, with_engine
+from counterfoil.cli.ops.shared import find, id_argument, released_always_by, with_engine
 from counterfoil.cli.options import by_option, config_option
-from counterfoil.engine.engine import Engine
+from counterfoil.engine.engine import Engine, OperationError
 from counterfoil.engine.views import view_operation
 from counterfoil.operations.evidence import MEANINGS, Outcome
 from counterfoil.operations.operation import Operation
@@ -71,9 +71,11 @@ async def release(
     engine: Engine, prefix: str, always: bool, undo: bool, by: str, as_json: bool
 ) -> None:
     """Let a held repeat run, or approve a call that waits for approval."""
+    if always and undo:
+        raise click.UsageError("Choose one of --always and --undo.")
     found = await find(engine, prefix)
     if undo:
-        _report(await engine.hold_again(found.id), "Repeats of this tool are held again.", as_json)
+        await _hold_again(engine, found, as_json)
         return
     operation = await engine.release(found.id, by=by, always=always)
     words = "The same call will run when it is next made."
@@ -81,9 +83,31 @@ async def release(
         words = f"Approved. {words}"
     elif found.key_digest is not None:
         words = "A call with its key is still held, until you resolve this as not_executed."
-    elif always:
-        words = "Repeats of this tool will run from now on. `release --undo` takes that back."
+    if always:
+        words += " This tool's repeats without a key are no longer held, until `release --undo`."
     _report(operation, words, as_json)
+
+
+async def _hold_again(engine: Engine, operation: Operation, as_json: bool) -> None:
+    if await released_always_by(engine, operation) is None:
+        raise OperationError(
+            f"Nothing was undone: '{operation.tool}' has not been released with --always."
+            " The release or approval of one call cannot be taken back."
+        )
+    words = "Repeats of this tool are held again."
+    if operation.released and operation.guarding:
+        words += " This call is still released, once."
+    _report(await engine.hold_again(operation.id), words, as_json)
+
+
+@click.command()
+@id_argument
+@by_option
+@with_engine
+async def deny(engine: Engine, prefix: str, by: str, as_json: bool) -> None:
+    """Turn down a call that waits for approval."""
+    operation = await engine.deny((await find(engine, prefix)).id, by=by)
+    _report(operation, "Denied. If the call is made again, it will ask again.", as_json)
 
 
 @click.command()
@@ -104,4 +128,4 @@ def _report(operation: Operation, words: str, as_json: bool) -> None:
         show_next_steps(operation)
 
 
-COMMANDS = (lookup, resolve, release, stop)
+COMMANDS = (lookup, resolve, release, deny, stop)

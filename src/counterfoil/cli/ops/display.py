@@ -1,20 +1,25 @@
 """Operations as people read them."""
 
+import shlex
 import time
 from collections.abc import Sequence
 from datetime import datetime
 
+import click
 from rich.text import Text
 
 from counterfoil.cli.terminal import headings, plain, show, show_table
-from counterfoil.engine.views import view_history, view_operation
+from counterfoil.console.payloads import gist, legible
+from counterfoil.engine.views import EvidenceView, view_history, view_operation
 from counterfoil.ledger.interface import History
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation
+from counterfoil.sources.mcp.redaction import scrub
 
 # This much of an id resolves its time to a quarter microsecond, so it is as good as unique.
 SHORT_ID = 18
 _MAX_PAYLOAD_SHOWN = 2000
+_GIST_CHARACTERS = 36
 
 _STYLES = {
     Outcome.PENDING: "cyan",
@@ -30,19 +35,20 @@ _NEEDS = {
 }
 
 
-def show_operations(operations: Sequence[Operation]) -> None:
-    rows = [
-        [
-            plain(operation.id[:SHORT_ID]),
-            plain(_age(operation.created_at), "dim"),
-            _outcome(operation),
-            plain(operation.server),
-            plain(operation.tool),
-            _need(operation),
-        ]
-        for operation in operations
+def row_of(operation: Operation, arguments: bytes | None) -> list[Text]:
+    return [
+        plain(operation.id[:SHORT_ID]),
+        plain(_age(operation.created_at), "dim"),
+        _outcome(operation),
+        plain(operation.server),
+        plain(operation.tool),
+        plain(gist(arguments, _GIST_CHARACTERS), "dim"),
+        _need(operation),
     ]
-    show_table([headings("ID", "AGE", "OUTCOME", "SERVER", "TOOL", ""), *rows])
+
+
+def show_rows(rows: Sequence[list[Text]]) -> None:
+    show_table([headings("ID", "AGE", "OUTCOME", "SERVER", "TOOL", "ARGUMENTS", ""), *rows])
 
 
 def show_change(operation: Operation) -> None:
@@ -57,7 +63,8 @@ def show_outcome(operation: Operation, words: str) -> None:
     show(_name(operation), f" {operation.id} is ", _outcome(operation), ". ", plain(words))
 
 
-def show_history(history: History) -> None:
+def show_history(history: History, released_by: str | None) -> None:
+    """`released_by` is who released this tool's repeats for always."""
     operation, view = history.operation, view_history(history)
     show(_name(operation), "  ", _outcome(operation), "  ", _need(operation))
     started = datetime.fromtimestamp(operation.created_at).astimezone()
@@ -68,14 +75,14 @@ def show_history(history: History) -> None:
         "principal": operation.principal,
         "key": operation.destination_key,
         "repeats": operation.follows,
+        "tool": released_by and f"its repeats are not held: {released_by} released them for always",
         "arguments": _payload(history.arguments),
         "reply": _payload(history.reply),
     }
     show_table(([plain(name, "dim"), plain(v)] for name, v in facts.items() if v), indent=2)
     rows = []
     for stored, entry in zip(history.evidence, view.evidence, strict=True):
-        details = (entry.outcome, entry.detail, entry.by and f"by {entry.by}")
-        said = ", ".join(filter(None, details))
+        said = _particulars(entry)
         words = plain(entry.text) + plain(f": {said}" if said else "", "bold")
         rows.append([plain(f"{stored.at - operation.created_at:+9.3f}s"), plain(entry.lane), words])
     show()
@@ -87,7 +94,7 @@ def show_next_steps(operation: Operation) -> None:
     attention, short = view_operation(operation).attention, operation.id[:SHORT_ID]
     steps = []
     if attention == "approval":
-        steps.append((f"release {short}", "approve it"))
+        steps += [(f"release {short}", "approve it"), (f"deny {short}", "turn it down")]
     elif attention is not None:
         if operation.has_lookup:
             steps.append((f"lookup {short}", "ask the destination"))
@@ -99,7 +106,21 @@ def show_next_steps(operation: Operation) -> None:
     if steps:
         show()
     for command, purpose in steps:
-        show(f"counterfoil ops {command}", plain(f"  # {purpose}", "dim"), indent=2)
+        line = plain(f"counterfoil ops {command}{_ledger_given()}")
+        show(line, plain(f"  # {purpose}", "dim"), indent=2)
+
+
+def _ledger_given() -> str:
+    """A command that is copied must find the same ledger."""
+    ledger = click.get_current_context().params["ledger"]
+    if ledger is None:
+        return ""
+    return f" --ledger {shlex.quote(ledger) if scrub(ledger) == ledger else 'URL'}"
+
+
+def _particulars(entry: EvidenceView) -> str:
+    detail = None if entry.detail in (entry.outcome, entry.kind, "stop") else entry.detail
+    return ", ".join(filter(None, (entry.outcome, detail, entry.by and f"by {entry.by}")))
 
 
 def _name(operation: Operation) -> Text:
@@ -115,7 +136,7 @@ def _need(operation: Operation) -> Text:
 
 
 def _payload(stored: bytes | None) -> str | None:
-    text = stored.decode(errors="replace") if stored else ""
+    text = legible(stored or b"")
     if len(text) > _MAX_PAYLOAD_SHOWN:
         return f"{text[:_MAX_PAYLOAD_SHOWN]}... (--json gives all {len(text)} characters)"
     return text

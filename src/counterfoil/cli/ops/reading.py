@@ -15,8 +15,8 @@ from msgspec.structs import astuple, replace
 from counterfoil import rawjson
 from counterfoil.cli import terminal
 from counterfoil.cli.inert import inert_cell
-from counterfoil.cli.ops.display import show_change, show_history, show_operations
-from counterfoil.cli.ops.shared import find, id_argument, with_engine
+from counterfoil.cli.ops.display import row_of, show_change, show_history, show_rows
+from counterfoil.cli.ops.shared import find, id_argument, released_always_by, with_engine
 from counterfoil.engine.engine import Engine, OperationError
 from counterfoil.engine.views import OperationView, view_history, view_operation
 from counterfoil.ledger.interface import Query
@@ -37,11 +37,15 @@ Command = Callable[..., Awaitable[None]]
 def _filters(command: Command) -> Command:
     """Adds the options that choose operations. The command receives them as `query`."""
 
-    @click.option("--outcome", type=click.Choice([each.value for each in Outcome]))
+    @click.option(
+        "--outcome",
+        type=click.Choice([each.value for each in Outcome]),
+        help="Only those with this outcome.",
+    )
     @click.option("--attention", is_flag=True, help="Only those that need a person.")
-    @click.option("--server", metavar="NAME")
-    @click.option("--tool", metavar="NAME", help="The tool's name on its own server.")
-    @click.option("--principal", metavar="NAME")
+    @click.option("--server", metavar="NAME", help="Only those of this server.")
+    @click.option("--tool", metavar="NAME", help="Only this tool, by its name on its own server.")
+    @click.option("--principal", metavar="NAME", help="Only those of this caller.")
     @click.option("--since", metavar="TIME", help="Only those of the last 15m, 24h, 7d...")
     @wraps(command)
     def run(
@@ -78,6 +82,7 @@ async def _select(engine: Engine, query: Query, limit: int = 0) -> AsyncIterator
 @click.command("list")
 @click.option(
     "--limit",
+    metavar="N",
     type=click.IntRange(0),
     help=f"At most this many; 0 for all.  [default: {_ROWS_FOR_PEOPLE}, or all with --json]",
 )
@@ -98,7 +103,11 @@ async def list_(engine: Engine, query: Query, limit: int | None, as_json: bool) 
     if not found:
         terminal.show(terminal.plain(f"No such operations in {engine.ledger.location}."))
         return
-    show_operations(found[: limit or None])
+    rows = []
+    for operation in found[: limit or None]:
+        history = await engine.ledger.history(operation.id)
+        rows.append(row_of(operation, history.arguments if history else None))
+    show_rows(rows)
     if limit and len(found) > limit:
         terminal.show(terminal.plain("There are older ones: see --limit and --attention.", "dim"))
 
@@ -114,7 +123,7 @@ async def show(engine: Engine, prefix: str, as_json: bool) -> None:
     if as_json:
         click.echo(rawjson.dumps(view_history(history)))
     else:
-        show_history(history)
+        show_history(history, await released_always_by(engine, history.operation))
 
 
 @click.command()
@@ -181,7 +190,13 @@ class _Watcher:
 
 
 @click.command()
-@click.option("--format", "kind", type=click.Choice(["jsonl", "csv"]), default="jsonl")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["jsonl", "csv"]),
+    default="jsonl",
+    help="[default: jsonl]",
+)
 @with_engine
 @_filters
 async def export(engine: Engine, query: Query, kind: str, as_json: bool) -> None:

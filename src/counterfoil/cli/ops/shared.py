@@ -10,6 +10,7 @@ import click
 
 from counterfoil.cli.options import json_option, ledger_option, log_options
 from counterfoil.engine.engine import Engine, OperationError, Settings
+from counterfoil.engine.repeats import standing_release
 from counterfoil.ledger.interface import Query
 from counterfoil.ledger.opening import open_ledger
 from counterfoil.operations.operation import Operation
@@ -60,3 +61,7 @@ async def find(engine: Engine, prefix: str) -> Operation:
         lines = "".join(f"\n  {each.id}  {each.server}.{each.tool}" for each in found)
         raise OperationError(f"Several operations start with {prefix}. Give more of the id:{lines}")
     return found[0]
+
+
+async def released_always_by(engine: Engine, operation: Operation) -> str | None:
+    return await engine.ledger.note(standing_release(operation))
