@@ -16,7 +16,7 @@ def python(code):
 def test_version_and_help(run):
     assert run("--version").stdout == f"counterfoil {__version__}\n"
     assert "wrap" in run("--help").stdout
-    run("no-such-command", code=2)
+    assert "did you mean 'ledger'?" in run("leger", code=2).stderr
 
 
 def test_serve_imports_no_other_command_and_nothing_heavy():
@@ -43,6 +43,18 @@ def test_completion(run):
     asking = {"_COUNTERFOIL_COMPLETE": "bash_complete", "COMP_WORDS": "counterfoil ops re"}
     answer = run(env=os.environ | asking | {"COMP_CWORD": "2"}).stdout
     assert answer.split() == ["plain,release", "plain,resolve"]
+
+
+def test_completing_a_command_imports_none(run):
+    asking = {"_COUNTERFOIL_COMPLETE": "bash_complete", "COMP_WORDS": "counterfoil con"}
+    done = run(env=os.environ | asking | {"COMP_CWORD": "1", "PYTHONPROFILEIMPORTTIME": "1"})
+    assert done.stdout.split() == ["plain,console", "plain,connectors"]
+    assert "counterfoil.engine" not in done.stderr
+
+
+def test_the_console_creates_no_ledger_that_a_variable_names(run, tmp_path):
+    named = os.environ | {"COUNTERFOIL_LEDGER": str(tmp_path / "mistyped.db")}
+    assert "There is no ledger" in run("console", code=1, env=named, timeout=60).stderr
 
 
 def test_logs_are_json_on_request_and_libraries_stay_quiet():

@@ -43,7 +43,13 @@ _COLUMNS = "  {:<13}{:>7}  {:<34}{:<11}{}"
     type=click.Choice(["http", "stdio"]),
     help="How the gateway reaches the desk.  [default: stdio with {server}, else http]",
 )
-@click.option("--protocol", type=click.Choice([LEGACY, MODERN]), default=LEGACY, show_default=True)
+@click.option(
+    "--protocol",
+    type=click.Choice([LEGACY, MODERN]),
+    default=LEGACY,
+    show_default=True,
+    help="The revision of MCP that the caller speaks.",
+)
 @click.option(
     "--patience",
     type=click.FloatRange(0, 3600, min_open=True),

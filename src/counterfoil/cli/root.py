@@ -1,14 +1,17 @@
 """The `counterfoil` command, which finds the others by name."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from counterfoil.cli.exits import reporting_errors
 from counterfoil.version import __version__
 
-# The summaries are here so that `--help` imports no command.
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+# The summaries are here so that `--help` and completion import no command.
 _COMMANDS = {
     "demo": "Watch calls being stopped, lost and repeated. Needs no set-up.",
     "wrap": "Put counterfoil in front of each server in a client's config.",
@@ -36,6 +39,22 @@ class _LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(_COMMANDS.items()))
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        names = [name for name in _COMMANDS if name.startswith(incomplete)]
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=_COMMANDS[name]) for name in names), *options]
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing:
+            from counterfoil.operations.policy_reader import suggest
+
+            ctx.fail(f"No such command {args[0]!r}; {suggest(args[0], _COMMANDS)}")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         with reporting_errors():
