@@ -150,3 +150,16 @@ def test_a_bad_server_is_named(fault_proxy, counterfoil_gateway):
         fault_proxy("python server.py")
     with pytest.raises(KitError, match="could not start no-such-server"):
         counterfoil_gateway(fault_proxy(["no-such-server"]), command=DIRECT)
+
+
+def test_mistakes_are_named_and_call_no_other_tool(fault_proxy, counterfoil_gateway, tmp_path):
+    command = [sys.executable, SMALL_SERVER, tmp_path / "effects"]
+    with pytest.raises(KitError, match=r"fault_proxy\(\) first"):
+        counterfoil_gateway(command)
+    caller = counterfoil_gateway(fault_proxy(command, env={"GREETING": tmp_path}), command=DIRECT)
+    with pytest.raises(KitError, match="has no rite"):
+        caller.call("rite")
+    call = caller.start("write")
+    assert call.wait().text == str(tmp_path)
+    with pytest.raises(KitError, match="takes a function"):
+        caller.evidence(call, effects=0)

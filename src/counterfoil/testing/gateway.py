@@ -12,7 +12,7 @@ from counterfoil.testing.barriers import Barriers
 from counterfoil.testing.client import LEGACY, Client
 from counterfoil.testing.evidence import EvidenceRecord, find_history, gather_evidence
 from counterfoil.testing.journal import DEADLINE_S, Journal, KitError
-from counterfoil.testing.launch import COUNTERFOIL, launch
+from counterfoil.testing.launch import COUNTERFOIL, DIRECT, launch
 from counterfoil.testing.told import Told, read_status, read_told
 
 STATUS_TOOL = "counterfoil_status"
@@ -88,7 +88,13 @@ class Gateway:
         self.directory = Path(directory).resolve()
         self.ledger = str(ledger or self.directory / "ledger.db")
         self._journal = barriers.journal
-        entry = server if isinstance(server, Mapping) else server.entry
+        entry = server if isinstance(server, Mapping) else getattr(server, "entry", None)
+        if entry is None:
+            raise KitError(
+                "A gateway takes a fault proxy, a desk or an mcpServers entry."
+                " Give a command or a URL to fault_proxy() first."
+            )
+        self._may_add_prefix = tuple(command) not in (COUNTERFOIL, DIRECT)
         self._launch = partial(launch, command, self.directory, entry, policy, self.ledger)
         self._version = protocol_version
         self._ids = itertools.count(1)
@@ -141,6 +147,8 @@ class Gateway:
 
         `effects` counts the call's effects at the destination. The ticket desk needs none.
         """
+        if not (effects is None or callable(effects)):
+            raise KitError("effects= takes a function that counts: it may be asked again.")
         if call.told is None:
             self.status(call)
         path = self.directory / f"evidence-{call.request_id}.json"
@@ -183,8 +191,9 @@ class Gateway:
             raise KitError(f"The gateway did not start. {error}{self._last_words()}") from None
 
     def _offered(self, tool: str) -> str:
-        """Gateways put all sorts of prefixes before a name."""
-        matching = sorted((name for name in self.tools if name.endswith(tool)), key=len)
+        """Others' gateways put all sorts of prefixes before a name."""
+        fits = str.endswith if self._may_add_prefix else str.__eq__
+        matching = sorted((name for name in self.tools if fits(name, tool)), key=len)
         if not matching:
             offered = ", ".join(self.tools) or "nothing"
             raise KitError(f"The gateway has no {tool}. It offers {offered}.{self._last_words()}")

@@ -33,7 +33,7 @@ CREATE TABLE IF NOT EXISTS barriers (
 
 
 class KitError(CounterfoilError):
-    """Something that a test waited for did not happen."""
+    """The kit was misused, or something that a test waited for did not happen."""
 
 
 @dataclass(frozen=True)

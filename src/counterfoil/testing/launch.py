@@ -1,6 +1,7 @@
 """Starts the gateway under test from a command line with placeholders."""
 
 import json
+import os
 import shlex
 import socket
 import sys
@@ -76,7 +77,7 @@ def _write_config(
     if policy:
         config["counterfoil"] = {"servers": {"server": policy}}
     path = directory / "mcp.json"
-    path.write_text(json.dumps(config, indent=2), encoding="utf-8")
+    path.write_text(json.dumps(config, indent=2, default=os.fspath), encoding="utf-8")
     return path
 
 

@@ -26,7 +26,7 @@ class FaultProxy:
         server: str | Sequence[str | os.PathLike[str]],
         *,
         name: str = "server",
-        env: Mapping[str, str] | None = None,
+        env: Mapping[str, str | os.PathLike[str]] | None = None,
         process: "subprocess.Popen[Any] | None" = None,
     ) -> None:
         """`env` is for a command. `process` is the server behind a URL, which `kill` needs."""
@@ -47,7 +47,7 @@ class FaultProxy:
             own = ["-Pm", "counterfoil.testing.proxy_stdio", str(barriers.directory), name]
             self.entry = {"command": sys.executable, "args": [*own, *map(str, server)]}
             if env:
-                self.entry["env"] = dict(env)
+                self.entry["env"] = {name: str(value) for name, value in env.items()}
 
     def hold_request(self, tool: str | None = None) -> Barrier:
         """The request arrives when it is released, even after its cancellation."""
