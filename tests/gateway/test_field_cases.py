@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from counterfoil.wire.messages import MAX_MESSAGE_BYTES
+from counterfoil.wire.messages import MAX_SERVER_MESSAGE_BYTES
 from tests.support.gateway import (
     operation_of,
     running_gateway,
@@ -131,9 +131,11 @@ async def test_large_results_arrive_whole_and_one_over_the_limit_is_honest(bench
     for size in (132_000, 5 * 2**20, 32 * 10**6):
         reply = await gateway.call("write", {"script": ["effect", ["sized", size]]})
         assert size - 100 < text_of(reply).count("x") < size
-    over = await gateway.call("write", {"script": ["effect", ["sized", MAX_MESSAGE_BYTES + 1]]})
+    over = await gateway.call(
+        "write", {"script": ["effect", ["sized", MAX_SERVER_MESSAGE_BYTES + 1]]}
+    )
 
-    assert "64 MiB" in text_of(over)
+    assert "80 MiB" in text_of(over)
     assert operation_of(over)["outcome"] != "not_executed"
     assert text_of(await gateway.call("write")).startswith("done")
 

@@ -16,7 +16,7 @@ import aiohttp
 from counterfoil.errors import CounterfoilError
 from counterfoil.version import __version__
 from counterfoil.wire.framing import Collector
-from counterfoil.wire.messages import Unreadable
+from counterfoil.wire.messages import MAX_SERVER_MESSAGE_BYTES, Unreadable
 
 CONNECT_SECONDS = 15.0
 KEEP_ALIVE_SECONDS = 1.5
@@ -69,7 +69,7 @@ class Response:
             raise HttpError("the connection broke during the response", sent=True) from None
 
     async def read(self) -> bytes | Unreadable:
-        body = Collector()
+        body = Collector(MAX_SERVER_MESSAGE_BYTES)
         while chunk := await self.chunk():
             body.add(chunk)
         return body.take()

@@ -13,6 +13,8 @@ from counterfoil.rawjson import Raw
 
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 """Twice the largest results seen in use (32 MB of screenshots or file contents)."""
+MAX_SERVER_MESSAGE_BYTES = 80 * 1024 * 1024
+"""The SDKs send a result twice, as text and as structured content, so 32 MiB comes to over 64."""
 MAX_DEPTH = 512
 """Far above real documents, and below the nesting at which Python's parsers give up."""
 EDGE_BYTES = 1024

@@ -3,7 +3,7 @@
 import msgspec
 
 from counterfoil.wire.framing import Collector
-from counterfoil.wire.messages import MAX_MESSAGE_BYTES, Unreadable
+from counterfoil.wire.messages import MAX_SERVER_MESSAGE_BYTES, Unreadable
 
 LONGEST_FIELD_BYTES = 4096
 """What is kept of a line that is not data: an id, an event type or a comment."""
@@ -19,7 +19,7 @@ class Event(msgspec.Struct, gc=False):
 class EventParser:
     """Follows one logical stream, across the connections that resume it."""
 
-    def __init__(self, limit: int = MAX_MESSAGE_BYTES) -> None:
+    def __init__(self, limit: int = MAX_SERVER_MESSAGE_BYTES) -> None:
         self.last_id: str | None = None
         """The id of the last whole event, from which to resume."""
         self.retry_seconds: float | None = None

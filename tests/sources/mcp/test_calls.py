@@ -6,7 +6,7 @@ import json
 import pytest
 
 from counterfoil.sources.interface import SourceError
-from counterfoil.wire.messages import MAX_DEPTH, MAX_MESSAGE_BYTES, RpcError
+from counterfoil.wire.messages import MAX_DEPTH, MAX_SERVER_MESSAGE_BYTES, RpcError
 from tests.support.attempts import LEGACY, MODERN, Inbox, Sent, call, send
 from tests.support.upstream import eventually
 
@@ -116,13 +116,13 @@ async def test_an_abandoned_attempt_hears_nothing(pair):
 @pytest.mark.parametrize("transport", ["stdio", "sse", "json"])
 async def test_large_replies_arrive_and_one_over_the_limit_is_lost(pair, transport):
     _, source = pair(transport)
-    for size in (132_000, 5 * 2**20):
+    for size in (132_000, 2 * 32 * 2**20 + 1000):
         sent = await call(source, [["sized", size]])
         assert size - 100 < len(sent.text) < size
 
-    sent = await call(source, [["sized", MAX_MESSAGE_BYTES + 1]])
+    sent = await call(source, [["sized", MAX_SERVER_MESSAGE_BYTES + 1]])
     assert sent.ends == ["lost"]
-    assert "replied, but its reply is larger than the limit of 64 MiB" in str(sent.cause)
+    assert "replied, but its reply is larger than the limit of 80 MiB" in str(sent.cause)
     assert (await call(source)).text == "done"
 
 

@@ -11,7 +11,7 @@ from counterfoil.protocols.mcp.headers import Mirrors, mirrors_of
 from counterfoil.sources.interface import Caller, Tool
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.replies import result_of
-from counterfoil.wire.messages import MAX_MESSAGE_BYTES
+from counterfoil.wire.messages import MAX_SERVER_MESSAGE_BYTES
 
 MAX_PAGES = 10_000
 """Only a server whose cursors never end gets this far."""
@@ -32,7 +32,7 @@ async def list_tools(connection: Connection, caller: Caller, *, advertised: bool
     params: dict[str, object] = {}
     cursors: set[str] = set()
     size = 0
-    while len(cursors) < MAX_PAGES and size <= MAX_MESSAGE_BYTES:
+    while len(cursors) < MAX_PAGES and size <= MAX_SERVER_MESSAGE_BYTES:
         reply = await connection.fetch("tools/list", params, caller)
         if reply.kind == "rpc_error" and not advertised and not cursors:
             return listing

@@ -8,7 +8,8 @@ from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.endpoints import StdioEndpoint
 from counterfoil.sources.mcp.exchange import Exchange
 from counterfoil.wire.children import Child, SpawnError
-from counterfoil.wire.messages import MAX_MESSAGE_BYTES
+from counterfoil.wire.framing import Lines
+from counterfoil.wire.messages import MAX_MESSAGE_BYTES, MAX_SERVER_MESSAGE_BYTES
 from counterfoil.wire.peer import Peer
 
 MAX_UNREAD_BYTES = 2 * MAX_MESSAGE_BYTES
@@ -25,7 +26,7 @@ class StdioTransport:
         self._stopped_by_us = False
         self.on_message = connection.on_message
         self.on_unreadable = connection.on_unreadable
-        self._peer = Peer(self, throttle=False)
+        self._peer = Peer(self, Lines(MAX_SERVER_MESSAGE_BYTES), throttle=False)
         try:
             self._child = Child(
                 (endpoint.command, *endpoint.args),
