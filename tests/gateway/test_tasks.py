@@ -18,7 +18,7 @@ QUICK = {"status": "working", "pollInterval": 1, "pollIntervalMs": 1}
 class Worker:
     """A server of one era, whose tool `write` starts the task `t`."""
 
-    def __init__(self, bench, era, state, *, before=(), **settings):
+    def __init__(self, bench, era, state, *, before=()):
         self.modern = era == MODERN
         task = ID | state
         started = {"resultType": "task", **task} if self.modern else {"task": task}
@@ -27,7 +27,6 @@ class Worker:
             eras=["modern" if self.modern else "legacy"],
             capabilities={"tools": {}, **(EXTENSION if self.modern else {"tasks": {}})},
             tools=[{"name": "write", "execution": {"taskSupport": "required"}}],
-            **settings,
         )
         self.says(**state)
 
@@ -43,8 +42,8 @@ class Worker:
         await eventually(lambda: self.server.received("tasks/get"))
 
 
-async def serve(bench, version, **policy):
-    return await bench.serve(version=version, capabilities=EXTENSION, **policy)
+async def serve(bench, version):
+    return await bench.serve(version=version, capabilities=EXTENSION)
 
 
 def as_task(version):
@@ -173,6 +172,17 @@ async def test_stop_cancels_an_awaited_task_and_its_late_end_counts(bench, calle
     worker.completes()
     await bench.recorded("replied")
     assert (await bench.histories())[0].operation.outcome == "executed"
+
+
+async def test_a_lookup_may_itself_run_as_a_task(bench):
+    found = {"status": "completed", "result": DONE | {"structuredContent": {"found": True}}}
+    worker = Worker(bench, MODERN, found)
+    worker.server.configure(tools=[{"name": "write"}, {"name": "create"}])
+    lookup = {"tool": "write", "found": "structuredContent.found"}
+    tools = {"create": {"key_argument": "key", "lookup": lookup}}
+    gateway = await bench.serve(servers={"desk": {"tools": tools}})
+    answer = await gateway.call("create", {"script": ["effect", "exit"]})
+    assert operation_of(answer)["outcome"] == "executed"
 
 
 QUESTION = {"name": {"method": "elicitation/create", "params": {"message": "Who?"}}}

@@ -245,7 +245,8 @@ class _Exchange:
         self.retry = False
 
     def replied(self, reply: Reply) -> None:
-        self._end(reply)
+        if not reply.awaited:
+            self._end(reply)
 
     def refused(self, cause: SourceError, *, retry: bool, reply: Reply | None = None) -> None:
         self.retry = retry

@@ -35,7 +35,7 @@ async def follow_task(flight: "Flight") -> None:
     except Exception as error:
         if _awaits_task(flight):
             flight.lost(as_source_error(error))
-        return
+            return
     flight.retire()
 
 
