@@ -272,3 +272,15 @@ async def test_async_keys_race_in_the_same_way(shop, end):
         await db.commit()
         assert shop.orders() == (end == "commit")
         assert await keys.prune(db) == 0
+
+
+async def test_a_connection_or_write_of_the_wrong_kind_is_named():
+    async def write(): ...
+
+    with closing(sqlite3.connect(":memory:")) as db:
+        with pytest.raises(DestinationError, match=r"this is a sqlite3\.Cursor"):
+            KEYS.create_table(db.cursor())
+        with pytest.raises(DestinationError, match="AsyncKeys takes"):
+            await AsyncKeys("place_order").create_table(db)
+        with pytest.raises(DestinationError, match="write is async"):
+            KEYS.once(db, None, {}, write)

@@ -46,6 +46,7 @@ def atomically(db: Connection, *, leave_open: bool = False, write: bool = True) 
     commit, as after any other write.
     """
     if not isinstance(db, sqlite3.Connection):
+        _check_psycopg(db, "__enter__", "Keys takes a sqlite3 or psycopg (version 3) connection")
         if leave_open and not db.autocommit:
             db.execute("SELECT 1")
         with db.transaction():
@@ -74,10 +75,18 @@ def atomically(db: Connection, *, leave_open: bool = False, write: bool = True) 
 
 @asynccontextmanager
 async def atomically_async(db: AsyncConnection, *, leave_open: bool = False) -> AsyncIterator[None]:
+    _check_psycopg(db, "__aenter__", "AsyncKeys takes a psycopg.AsyncConnection")
     if leave_open and not db.autocommit:
         await db.execute("SELECT 1")
     async with db.transaction():
         yield
+
+
+def _check_psycopg(db: object, entered_by: str, wanted: str) -> None:
+    """By shape, since psycopg may not be installed."""
+    if not (hasattr(db, "pgconn") and hasattr(db, entered_by)):
+        given = f"{type(db).__module__}.{type(db).__name__}"
+        raise DestinationError(f"Nothing was written: {wanted}, and this is a {given}.")
 
 
 def _execute(db: Connection, sql: str, values: Sequence[object]) -> list[Sequence[Any]]:

@@ -1,5 +1,6 @@
 """`Keys` and `AsyncKeys`: one tool's keys, kept beside its effects."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast
 
@@ -11,7 +12,7 @@ from counterfoil.destination.drivers import (
     run,
     run_async,
 )
-from counterfoil.destination.rules import Finding, KeyTable
+from counterfoil.destination.rules import DestinationError, Finding, KeyTable
 from counterfoil.operations.policy import ADVERTISED_POLICY
 from counterfoil.operations.policy_reader import read_advertised_policy, read_seconds
 
@@ -72,6 +73,8 @@ class Keys(_ToolKeys):
         winner's result, `KeyReusedError` if its `content` differs, or `KeyFencedError`. If `write`
         raises, its changes are undone and the key stays free. With no key, `write` just runs.
         """
+        if inspect.iscoroutinefunction(write):
+            raise DestinationError("Nothing was written: write is async. Use AsyncKeys for that.")
         with atomically(db, leave_open=True):
             if key is None:
                 return write()
