@@ -135,6 +135,20 @@ async def test_nothing_registers_after_a_force_stop(runtime, model):
             await attempt
 
 
+async def test_deleting_a_session_ends_it_for_its_other_clients(shared_port, model):
+    async with (
+        Runtime.tcp(shared_port, token=TOKEN) as first,
+        Runtime.tcp(shared_port, token=TOKEN) as second,
+    ):
+        session = await first.create_session(options(model))
+        events = session.events()
+        await second.delete_session(session.id)
+        async with asyncio.timeout(PATIENCE):
+            assert [event.type async for event in events][-1] == "counterfoil.session_deleted"
+        with pytest.raises(DisconnectedError, match="deleted"):
+            await session.send("Anyone?")
+
+
 async def test_another_clients_answer_cancels_ours_and_ours_is_evidence(shared_port, model, shop):
     winner = Workshop()
 

@@ -116,7 +116,7 @@ class SessionService:
             check()
         except BaseException:
             with suppress(LedgerError):
-                await self._delete(session_id)
+                await self._delete(session_id, announce=False)  # its creator gets the error
             raise
 
     async def _resume(
@@ -148,12 +148,12 @@ class SessionService:
             await session.close(cause)
             del self.sessions[session.id]
 
-    async def _close_if_open(self, session_id: str) -> None:
+    async def _close_if_open(self, session_id: str, *, deleting: bool = False) -> None:
         if (session := self.sessions.pop(session_id, None)) is not None:
-            await session.close("stop")
+            await session.close("stop", deleting=deleting)
 
-    async def _delete(self, session_id: str) -> bool:
-        await self._close_if_open(session_id)
+    async def _delete(self, session_id: str, *, announce: bool = True) -> bool:
+        await self._close_if_open(session_id, deleting=announce)
         ledger = self.shared.ledger
         if await ledger.sessions.get(session_id) is None:
             return False

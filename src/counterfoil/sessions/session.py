@@ -150,10 +150,12 @@ class Session:
         self.tools.host.lose_all("the session was suspended or closed")
         await self.journal.release()
 
-    async def close(self, cause: StopReason) -> None:
+    async def close(self, cause: StopReason, *, deleting: bool = False) -> None:
         try:
             await self.suspend(cause)
         finally:
+            if deleting:
+                self.emit(events.SessionDeleted())
             self.hosts.clear()
             self.headers.fail_all()
             if closing := await self.tools.close():

@@ -175,6 +175,10 @@ class ToolRevised(ToolComplete):
     """Later evidence settled a call. This takes the place of its result, and starts no turn."""
 
 
+class SessionDeleted(Message):
+    """The last event that a client gets, if it is attached when the session is deleted."""
+
+
 class HostToolOperation(Message):
     operation_id: str
     key: str | int | None = None

@@ -139,6 +139,7 @@ EVENTS: dict[str, EventType] = {
         events.HeadersCompleted, ephemeral=True, experimental=True
     ),
     "counterfoil.tool_result_revised": EventType(events.ToolRevised, ours=True),
+    "counterfoil.session_deleted": EventType(events.SessionDeleted, ephemeral=True, ours=True),
 }
 
 EVENT_NAMES: dict[type[Any], str] = {kind.data: name for name, kind in EVENTS.items()}

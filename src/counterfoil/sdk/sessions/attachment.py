@@ -138,6 +138,11 @@ class Attachment:
     def receive(self, event: events.Event) -> None:
         """Runs on the loop that reads, so it only starts and cancels tasks."""
         self._act_on(event)
+        self._publish(event)
+        if event.type == "counterfoil.session_deleted":
+            self.close("disconnect", "The session was deleted by another client.")
+
+    def _publish(self, event: events.Event) -> None:
         on_event = self._options.on_event
         if on_event is None and not self._streams:
             return
