@@ -156,7 +156,7 @@ async def test_a_result_too_large_for_the_wire_still_ends_its_call(client, model
         return "x" * MAX_MESSAGE_BYTES
 
     model.add(WRITE, "It was too large.")
-    session = await client.create_session(**settings(model, tools=[write]))
+    session = await client.create_session(session_id="s" * 120, **settings(model, tools=[write]))
     await session.send_and_wait("Export")
     assert "limit of 64 MiB" in model.requests[-1].tool_results[0]
     assert await outcomes(client, session) == ["unconfirmed"]

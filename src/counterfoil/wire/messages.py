@@ -196,7 +196,7 @@ _TRAILING = re.compile(rb"((?:,%b)+)\}\s*\Z" % _SMALL_MEMBER)
 
 def unreadable(reason: str, head: bytes, tail: bytes, code: int = INVALID_REQUEST) -> Unreadable:
     """Describe a message from its two ends, where peers put the id: before or after the payload."""
-    problem = Unreadable(code, reason, head[:200])
+    problem = Unreadable(code, reason, head[:EDGE_BYTES])
     leading = _LEADING.match(head[:EDGE_BYTES])
     if leading is None:
         return problem

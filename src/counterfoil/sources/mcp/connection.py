@@ -204,7 +204,7 @@ class Connection:
             if problem.id is not None and b'"method"' in problem.head:
                 self.transport.post(encode_error(problem.id, problem.as_error().body))
         else:
-            self.log.warn("skipped output that is not JSON-RPC: ", problem.head)
+            self.log.warn("skipped output that is not JSON-RPC: ", problem.head[:200])
 
     def refuse(
         self, exchange: Exchange, cause: SourceError, *, retry: bool, reply: Reply | None = None
