@@ -111,3 +111,25 @@ def test_an_empty_option_does_not_mean_the_default_ledger(tmp_path, monkeypatch)
     monkeypatch.setenv("COUNTERFOIL_LEDGER", str(tmp_path / "ledger.db"))
     assert "it is empty" in counterfoil("prune", "--older-than", "1d", "--ledger", "", status=2)
     assert "Checked 2 " in counterfoil("verify")
+
+
+INTERRUPTED_CHECK = """
+import signal
+from counterfoil.cli import main
+from counterfoil.ledger.sqlite import SqliteLedger
+
+async def check_storage(ledger):
+    endless = "WITH n AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT count(*) FROM n"
+    checking = ledger._reader.run(lambda connection: connection.execute(endless))
+    signal.raise_signal(signal.SIGINT)
+    await checking
+
+SqliteLedger.check_storage = check_storage
+main()
+"""
+
+
+def test_an_interrupt_does_not_wait_for_a_long_statement(tmp_path):
+    fill(tmp_path / "ledger.db")
+    command = [sys.executable, "-c", INTERRUPTED_CHECK, "ledger", "verify", "--ledger", "ledger.db"]
+    assert subprocess.run(command, cwd=tmp_path, timeout=60).returncode == 130

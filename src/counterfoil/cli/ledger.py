@@ -7,18 +7,16 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 import click
-from rich.console import Console
-from rich.progress import Progress
 
 from counterfoil.cli.exits import Exit
 from counterfoil.cli.inert import inert
 from counterfoil.cli.options import ledger_option
+from counterfoil.cli.progress import progress, with_progress
 from counterfoil.config.text import read_lines
 from counterfoil.ledger import transfer
 from counterfoil.ledger.interface import Ledger, LedgerError
@@ -28,10 +26,10 @@ from counterfoil.ledger.sqlite import SqliteLedger
 from counterfoil.ledger.verification import fault_in
 from counterfoil.operations.policy_reader import PolicyError, read_seconds
 
-Item = TypeVar("Item")
-
 # Each step is one transaction, and running gateways wait behind it.
 _PRUNE_BATCH = 500
+# Closing waits for the statement under way, and checking or copying a large file is a single one.
+_INTERRUPTED_CLOSE_S = 1.0
 
 _file_argument = click.argument("file", type=click.Path(path_type=Path, readable=False))
 
@@ -65,7 +63,7 @@ def prune(older_than: float, payloads_only: bool, ledger: str | None) -> None:
         before, total = time.time() - older_than, 0
         if not payloads_only:
             await note_pruning(opened, before)
-        with _progress("Pruning", None) as advance:
+        with progress("Pruning") as advance:
             while older_than != math.inf and (count := await step(before, _PRUNE_BATCH)):
                 total += count
                 advance(count)
@@ -84,11 +82,13 @@ def backup(file: Path, ledger: str | None) -> None:
     async def run(opened: Ledger) -> None:
         with _new_file(file) as draft:
             if isinstance(opened, SqliteLedger):
-                with _progress("Copying", None):
+                with progress("Copying"):
                     await opened.copy_to(draft)
             else:
                 async with _opened(draft, create=True) as copy:
-                    entries = _shown(transfer.entries_of(opened), "Copying", await opened.count())
+                    entries = with_progress(
+                        transfer.entries_of(opened), "Copying", await opened.count()
+                    )
                     await transfer.store(copy, entries)
         click.echo(f"Backed up to {inert(str(file))}. Name it with --ledger to use it.")
 
@@ -101,11 +101,11 @@ def verify(ledger: str | None) -> None:
     """Check the storage, and that every outcome follows from its evidence."""
 
     async def run(opened: Ledger) -> None:
-        with _progress("Checking the storage", None):
+        with progress("Checking the storage"):
             faults = await opened.check_storage()
         try:
             total = await opened.count()
-            async for history in _shown(transfer.each_history(opened), "Checking", total):
+            async for history in with_progress(transfer.each_history(opened), "Checking", total):
                 if (fault := fault_in(history)) is not None:
                     faults.append(f"Operation {history.operation.id}: {fault}.")
         finally:  # A record that cannot be read ends the check, and must not hide the rest.
@@ -129,7 +129,7 @@ def export(file: Path, ledger: str | None) -> None:
 
     async def run(opened: Ledger) -> None:
         lines = transfer.as_lines(
-            _shown(transfer.entries_of(opened), "Exporting", await opened.count())
+            with_progress(transfer.entries_of(opened), "Exporting", await opened.count())
         )
         if str(file) == "-":
             async for line in lines:
@@ -161,7 +161,7 @@ def import_(file: Path, ledger: str | None) -> None:
             yield entry
 
     async def run(opened: Ledger) -> None:
-        stored = await transfer.store(opened, _shown(entries(), "Importing", total))
+        stored = await transfer.store(opened, with_progress(entries(), "Importing", total))
         for name in stored.differing:
             click.echo(f"{inert(name)} differs from the ledger's.")
         click.echo(f"Imported {stored.added} of {total}. The ledger had {stored.present} already.")
@@ -173,7 +173,7 @@ def import_(file: Path, ledger: str | None) -> None:
 
     with _rereadable(file) as source:
         # A damaged file is refused before anything of it is stored.
-        with _progress("Reading", None):
+        with progress("Reading"):
             total = sum(1 for _ in read())
         _run_on(ledger, run, create=True)
 
@@ -208,10 +208,16 @@ def _run_on(
 @asynccontextmanager
 async def _opened(location: str | Path | None, *, create: bool) -> AsyncIterator[Ledger]:
     opened = await open_ledger(location, create=create)
+    patience_s = None
     try:
         yield opened
+    except asyncio.CancelledError:
+        patience_s = _INTERRUPTED_CLOSE_S
+        raise
     finally:
-        await opened.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience_s):
+                await opened.close()
 
 
 @contextmanager
@@ -229,19 +235,3 @@ def _new_file(path: Path) -> Iterator[Path]:
             draft.replace(path)
     except OSError as error:
         raise LedgerError(f"{path} cannot be written: {error.strerror}.") from error
-
-
-@contextmanager
-def _progress(doing: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    console = Console(stderr=True)
-    hidden = not console.is_terminal
-    with Progress(console=console, transient=True, redirect_stdout=False, disable=hidden) as bar:
-        task = bar.add_task(doing, total=total)
-        yield lambda count: bar.advance(task, count)
-
-
-async def _shown(items: AsyncIterable[Item], doing: str, total: int) -> AsyncIterator[Item]:
-    with _progress(doing, total) as advance:
-        async for item in items:
-            yield item
-            advance(1)
