@@ -20,7 +20,7 @@ from counterfoil.testing import Barriers
 server, barriers = MCPServer(), Barriers(sys.argv[1])
 
 @server.tool()
-async def write() -> None:
+async def write(item: str = "") -> None:
     await barriers.checkpoint_async("before_commit")
 
 server.run()
@@ -94,6 +94,29 @@ def test_a_checkpoint_shows_that_the_users_worker_stopped(
     assert (record.destination_changed, record.status_shown) == (False, "unconfirmed")
     with pytest.raises(EvidenceError, match="nobody counted the effects"):
         gateway.evidence(call, timeout=0)
+
+
+def test_a_record_has_only_its_own_calls_checkpoints(barriers, fault_proxy, counterfoil_gateway):
+    server = fault_proxy([sys.executable, "-c", SERVER_WITH_A_CHECKPOINT, barriers.directory])
+    gateway = counterfoil_gateway(server)
+    on_its_way = server.hold_request()
+    first = gateway.start("write", {"item": "first"}, key="first")
+    on_its_way.wait()
+    barrier = barriers.hold("before_commit")
+    second = gateway.start("write", {"item": "second"})
+    barrier.wait()
+    second.stop()
+    assert gateway.evidence(second, effects=lambda: 0).worker == "stopped"
+    on_its_way.release()
+    first.wait()
+    record = gateway.evidence(first, effects=lambda: 1)
+    assert (record.worker, record.cancellation_seen) == ("finished", [])
+    assert record.barriers == ["proxy1.request"]
+
+    again = gateway.start("write", {"item": "first"}, key="first")
+    assert again.wait().replayed
+    assert gateway.status(again).claim == "executed"
+    assert gateway.evidence(again, effects=lambda: 1).operation_id == record.operation_id
 
 
 @pytest.mark.parametrize(

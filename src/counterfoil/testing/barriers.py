@@ -88,8 +88,8 @@ class Barriers:
             try:
                 await passage.pause()
             except asyncio.CancelledError:
-                self.journal.add("server", "cancelled", cancelled_at=point)
-                self.journal.add("server", "ended", ended="stopped")
+                self.journal.add("server", "cancelled", cancelled_at=point, barrier=passage._number)
+                self.journal.add("server", "ended", ended="stopped", barrier=passage._number)
                 raise
 
     def release_all(self) -> None:
@@ -126,7 +126,8 @@ class Barriers:
         for number, ignores_cancel in self.journal.execute(armed, point, subject):
             if taken := self.journal.execute(take, number):
                 # The event goes first, so that whatever the test does next comes after it.
-                self.journal.add(place, "barrier", point=point, action=taken[0][0], **data)
+                about = {"point": point, "barrier": number, "action": taken[0][0]}
+                self.journal.add(place, "barrier", **about, **data)
                 self.journal.execute("UPDATE barriers SET reached = 1 WHERE id = ?", number)
                 return Passage(self.journal, number, point, bool(ignores_cancel))
         return None

@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -62,14 +63,19 @@ class EvidenceRecord(msgspec.Struct, frozen=True, kw_only=True):
     problems: list[str]
 
 
-def find_history(ledger: str, trace_id: str) -> History | None:
-    """The newest operation that a call with this trace started or met."""
+def find_history(ledger: str, trace_id: str, replayed_from: str | None = None) -> History | None:
+    """The newest operation that a call with this trace started or met.
+
+    Giving an answer once more leaves no evidence, so such a call names its operation.
+    """
     if not is_postgres(ledger) and not Path(ledger).exists():
         return None
 
     async def search() -> History | None:
         store = await open_ledger(ledger, create=False)
         try:
+            if replayed_from is not None:
+                return await store.history(replayed_from)
             for operation in await store.select(Query(limit=_SEARCHED_OPERATIONS)):
                 history = await store.history(operation.id)
                 if history and trace_id in _traces(history):
@@ -85,7 +91,7 @@ def find_history(ledger: str, trace_id: str) -> History | None:
 
 def gather_evidence(
     journal: Journal,
-    ledger: str,
+    read_history: Callable[[], History | None],
     trace_id: str,
     effects: Callable[[], int] | None,
     path: Path,
@@ -94,7 +100,7 @@ def gather_evidence(
     """Evidence may still be on its way, so a record with problems is gathered again."""
     deadline = time.monotonic() + timeout
     while True:
-        history = find_history(ledger, trace_id)
+        history = read_history()
         record = build_record(journal.events(), history, trace_id, effects() if effects else None)
         if not record.problems or time.monotonic() >= deadline:
             break
@@ -154,6 +160,7 @@ def _traces(history: History) -> set[str]:
 
 def _events_of(journal: list[Event], traces: set[str]) -> list[Event]:
     """The events of these traces, and those among them that cannot name a trace."""
+    journal = [*_with_checkpoints_traced(journal)]
     traced = [event.sequence for event in journal if event.data.get("trace_id") in traces]
     first = min(traced, default=0)
     return [
@@ -161,6 +168,26 @@ def _events_of(journal: list[Event], traces: set[str]) -> list[Event]:
         for event in journal
         if event.sequence in traced or (event.sequence > first and "trace_id" not in event.data)
     ]
+
+
+def _with_checkpoints_traced(journal: list[Event]) -> Iterator[Event]:
+    """A checkpoint cannot know its call. It is taken for the latest that the server is running."""
+    running: list[Event] = []
+    caught: dict[int, Event] = {}
+    for event in journal:
+        data = event.data
+        if (event.place, event.kind) == ("proxy", "forwarded"):
+            running.append(event)
+        elif "barrier" in data and "trace_id" not in data:
+            if event.kind == "barrier" and running:
+                caught[data["barrier"]] = running[-1]
+            if call := caught.get(data["barrier"]):
+                event = replace(event, data=call.data | data)
+        if event.kind == "ended":
+            running = [
+                each for each in running if each.data["arrival"] != event.data.get("arrival")
+            ]
+        yield event
 
 
 def _killed_waiting(events: list[Event], trace_id: str) -> bool:

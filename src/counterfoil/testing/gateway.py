@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, Self
 
+from counterfoil.ledger.interface import History
 from counterfoil.testing.barriers import Barriers
 from counterfoil.testing.client import LEGACY, Client
 from counterfoil.testing.evidence import EvidenceRecord, find_history, gather_evidence
@@ -36,6 +37,7 @@ class Call:
         self.trace_id = secrets.token_hex(16)
         self.told: Told | None = None
         """The last thing that the caller heard about this call."""
+        self._replayed_from: str | None = None
         self._stopped = False
         self._note("called", tool=params["name"], protocol_version=client.version)
         params["_meta"]["traceparent"] = f"00-{self.trace_id}-{secrets.token_hex(8)}-01"
@@ -52,6 +54,7 @@ class Call:
             told = read_told(self._reply.result(timeout))
         except TimeoutError:
             raise KitError(f"The call was not answered within {timeout:g} s.") from None
+        self._replayed_from = told.operation_id if told.replayed else None
         return told if told == self.told else self.hear(told, "answer")
 
     def stop(self) -> None:
@@ -119,7 +122,7 @@ class Gateway:
 
     def status(self, call: Call, *, settle: float = 0) -> Told:
         """Ask the status tool. With `settle`, ask for that many seconds while it is unconfirmed."""
-        history = find_history(self.ledger, call.trace_id)
+        history = self._history(call)
         arguments = {"operation_id": history.operation.id} if history else {}
         deadline = time.monotonic() + settle
         while True:
@@ -152,7 +155,8 @@ class Gateway:
         if call.told is None:
             self.status(call)
         path = self.directory / f"evidence-{call.request_id}.json"
-        return gather_evidence(self._journal, self.ledger, call.trace_id, effects, path, timeout)
+        history = partial(self._history, call)
+        return gather_evidence(self._journal, history, call.trace_id, effects, path, timeout)
 
     def kill(self) -> None:
         """`kill -9`."""
@@ -177,6 +181,9 @@ class Gateway:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _history(self, call: Call) -> History | None:
+        return find_history(self.ledger, call.trace_id, call._replayed_from)
 
     def _start(self) -> None:
         self._program, target = self._launch()
