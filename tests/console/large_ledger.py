@@ -1,8 +1,8 @@
 """Makes up a million operations: `python -m tests.console.large_ledger FILE`."""
 
+import argparse
 import asyncio
 import random
-import sys
 import time
 
 from counterfoil.ledger.opening import open_ledger
@@ -52,4 +52,6 @@ async def fill(location, count):
 
 
 if __name__ == "__main__":
-    asyncio.run(fill(sys.argv[1], 1_000_000))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ledger", help="a new file, which grows to 1.5 GB")
+    asyncio.run(fill(parser.parse_args().ledger, 1_000_000))
