@@ -5,6 +5,8 @@ import json
 import pytest
 
 from tests.support.gateway import LEGACY, MODERN, operation_of, text_of
+from tests.support.receiver import running_receiver
+from tests.support.traces import attributes_of, exported, exporting_to, spans_of
 from tests.support.upstream import eventually
 
 EXTENSION = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
@@ -143,6 +145,22 @@ async def test_a_task_of_the_other_era_is_awaited(bench, caller, era):
     assert (text_of(answer), operation_of(answer)["outcome"]) == ("finished", "executed")
     (sent,) = worker.server.received("tools/call")
     assert ("modelcontextprotocol/tasks" if era == MODERN else '"task"') in json.dumps(sent)
+
+
+async def test_the_span_of_an_awaited_task_lasts_until_its_end(bench, monkeypatch):
+    worker = Worker(bench, MODERN, QUICK)
+    async with running_receiver() as receiver:
+        for name, value in exporting_to(receiver).items():
+            monkeypatch.setenv(name, value)
+        gateway = await bench.serve()
+        gateway.send_call("write")
+        await bench.recorded("task_started")
+        worker.says(status="completed", result=DONE | {"isError": True})
+        await exported(receiver, "tool_error")
+
+    spans = spans_of(receiver)
+    (attempt,) = [span for span in spans if span.kind == span.SPAN_KIND_CLIENT]
+    assert attributes_of(attempt)["error.type"] == "tool_error"
 
 
 @ACROSS

@@ -5,13 +5,13 @@ import re
 
 import httpx
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.console import held_after_commit
 from tests.support.gateway import MODERN, modern_meta, operation_of, running_gateway, write_config
 from tests.support.receiver import running_receiver
+from tests.support.traces import attributes_of, exported, exporting_to, spans_of
 
 TRACE, CALLER = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 META = {"traceparent": f"00-{TRACE}-{CALLER}-01"}
@@ -26,20 +26,6 @@ def files(desk, tmp_path):
     return config, tmp_path / "ledger.db"
 
 
-def exporting_to(receiver):
-    return {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url, "OTEL_BSP_SCHEDULE_DELAY": "20"}
-
-
-def spans_of(receiver):
-    batches = [ExportTraceServiceRequest.FromString(body) for _, body in receiver.posts.items]
-    resources = [resource for batch in batches for resource in batch.resource_spans]
-    return [span for each in resources for scope in each.scope_spans for span in scope.spans]
-
-
-def attributes_of(span):
-    return {each.key: each.value.string_value or each.value.int_value for each in span.attributes}
-
-
 def tree(spans, parent=CALLER):
     """Names and error types, nested by parent."""
     return {
@@ -49,10 +35,6 @@ def tree(spans, parent=CALLER):
         for span in spans
         if span.parent_span_id.hex() == parent and span.trace_id.hex() == TRACE
     }
-
-
-async def exported(receiver, name):
-    await receiver.posts.find(lambda post: name.encode() in post[1])
 
 
 async def test_one_trace_goes_through_attempt_cancellation_and_lookup(desk, files, receiver):

@@ -52,7 +52,7 @@ class TracedAttempt:
         self._attempt.abandon()
 
     def replied(self, reply: Reply) -> None:
-        if self._span.is_recording():
+        if self._span.is_recording() and not reply.awaited:
             attributes.mark_reply(self._span, reply)
             self._span.end()
         self._listener.replied(reply)
