@@ -169,3 +169,15 @@ def test_every_fact_has_a_meaning_and_is_accepted_in_every_state():
             operation = Operation("id", "s", "t", "p", "scope", "write", 0.0, outcome)
             apply(operation, Evidence(fact, 1.0))
             assert operation.sequence == 1
+
+
+def test_a_refusal_that_follows_stop_settles_it_without_another_word():
+    names = "id", "desk", "create", "local", "scope"
+    operation = Operation(*names, "write", 0.0, Outcome.PENDING, "fingerprint")
+    for fact in (Fact.REQUESTED, Fact.DISPATCHED, Fact.STOPPED, Fact.CANCEL_SENT):
+        apply(operation, Evidence(fact, 0.0))
+    assert operation.outcome is Outcome.UNCONFIRMED
+
+    apply(operation, Evidence(Fact.UNSENT, 0.0, request_id=1))
+
+    assert operation.outcome is Outcome.NOT_EXECUTED

@@ -35,6 +35,7 @@ class Node:
         self.engine = self.starting = None
         self.waiting = {}
         """What to call for each open call if the node dies, with the call's title."""
+        self.stops = []
         self.source = Link(self)
         self.server = Server(self.source, world.policy)
         self.ledger = SqliteLedger(Path("memory"), self, self, world.storage.batches, self)
@@ -105,7 +106,16 @@ class Node:
         self.tempt_fate()
         if self.alive:
             world.later(execute)
+            self._interfere()
         return future
+
+    def _interfere(self):
+        """Left to chance, too little would happen during a commit."""
+        if self.stops and self.world.fault("stop"):
+            self.world.loop.call_soon(self.stops.pop(), "stop")
+        if self.world.fault("list change"):
+            self.world.desk.restarts()
+            self.source.tools = self.source.listing()
 
     async def rows(self, sql, *values):
         return await self.run(lambda connection: connection.execute(sql, values).fetchall())
@@ -128,9 +138,9 @@ class Link:
     def __init__(self, node):
         self.node, self.world = node, node.world
         self.ready = True
-        self.tools = self._listing()
+        self.tools = self.listing()
 
-    def _listing(self):
+    def listing(self):
         return {"create": Tool("create", b"{}", idempotent_hint=self.world.desk.idempotent)}
 
     def is_ready(self, caller):
@@ -150,7 +160,7 @@ class Link:
 
     async def discover(self, caller):
         await self.connect(caller)
-        self.tools = self._listing()
+        self.tools = self.listing()
         return self.tools
 
     def prepare(self, request, listener):

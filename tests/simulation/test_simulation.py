@@ -35,6 +35,9 @@ GATES = {
         reconciling._effect_after_reconnecting, "not first.treatment.on_servers_word", "True",
         "no unauthorised resend",
     ),
+    "hints are read before sending": (
+        flight.Flight._send, "not is_still_vouched_for(self)", "False", "no unauthorised resend",
+    ),
     "nothing is sent after Stop": (
         decisions.may_send, "operation.stopped or", "", "no resend after Stop",
     ),
@@ -92,10 +95,6 @@ GATES = {
 def test_no_schedule_breaks_an_invariant(first):
     failures = failures_among(range(first, first + 1000))
     assert not failures, "replay one with: python -m tests.simulation --replay SEED"
-
-
-def test_a_hint_withdrawn_while_the_resend_was_being_committed():
-    assert not failures_among([34638])
 
 
 def test_a_seed_replays_the_same_schedule():

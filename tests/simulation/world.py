@@ -45,6 +45,8 @@ class World(logging.Handler):
             "freeze": pick([0, 0, 0.01]),
             "ledger": pick([0, 0.01, 0.08]),
             "network": pick([0, 0.1, 0.3]),
+            "stop": pick([0, 0.15]),
+            "list change": pick([0, 0.2]),
         }
         self.kind = pick(list(TOOLS))
         self.fields = {
@@ -184,6 +186,7 @@ class World(logging.Handler):
         self.note("call", number, title, key, node.ledger.owner)
         call = Call("create", arguments, key=key, request_id=number, operation_id=operation_id)
         waiter = node.engine.submit(node.server, call, deliver)
+        node.stops.append(stop)
         if self.random.random() < 0.35:
             reason = self.random.choice(["stop", "stop", "dropped"])
             self.loop.call_later(self._delay_s() * 3, stop, reason)

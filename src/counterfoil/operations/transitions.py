@@ -151,9 +151,10 @@ def _unsent(operation: Operation, evidence: Evidence) -> None:
     if evidence.request_id is not None:
         operation.exposed -= 1
         operation.in_flight = False
-        return
-    _give_up(operation, evidence)
-    if not operation.exposed:
+    else:
+        _give_up(operation, evidence)
+    # The doubt is gone at once: no lookup would settle an operation that exposed nothing.
+    if not operation.exposed and operation.outcome is not PENDING:
         _move(operation, NOT_EXECUTED, evidence)
 
 
