@@ -225,7 +225,7 @@ async def test_nor_is_one_that_the_command_pruned_within_the_retention(model, lo
         )
         command = ["-c", program, "ledger", "prune", "--older-than", age, "--ledger", location]
         said = await asyncio.to_thread(subprocess.check_output, [sys.executable, *command])
-        assert said.startswith(b"Deleted %d operation" % deleted)
+        assert said.startswith(b"Deleted 1 operation" if deleted else b"Deleted no operations")
 
     async with open_session_service(ledger=location) as service:
         assert (await Host(service, model).resume()).codes() == ["unconfirmed"]

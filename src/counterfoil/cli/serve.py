@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 from collections.abc import Callable
 
 import click
@@ -16,6 +17,8 @@ from counterfoil.wire.pipes import claim_stdio
 
 YOUNG_OBJECTS = 20_000
 """Allocations between garbage collections. At Python's 700, every burst of calls causes some."""
+SWITCH_SECONDS = 0.00005
+"""How long the ledger's thread waits for the GIL. Python's 5 ms is longer than a commit."""
 
 
 @click.command()
@@ -38,6 +41,7 @@ def serve(read_config: Callable[[], Config], ledger: str | None, address: str | 
     config = read_config()
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS)
+    sys.setswitchinterval(SWITCH_SECONDS)
     with tracing_from_environment(), asyncio.Runner(loop_factory=_new_loop) as runner:
         runner.run(Service(door, read_config).run(config, ledger))
 

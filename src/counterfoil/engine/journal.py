@@ -7,6 +7,7 @@ again onto what others stored, and is retried. A decision goes through `amend`, 
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Protocol
@@ -62,7 +63,9 @@ class Record:
     def mark_saved(self, count: int) -> None:
         self.saved += count
         del self.unsaved[:count]
-        if self.payloads:
+        if not self.unsaved:
+            self.payloads.clear()
+        elif self.payloads:
             self.payloads = [(at - count, body) for at, body in self.payloads if at >= count]
 
 
@@ -73,6 +76,8 @@ class Journal:
         self._loop = asyncio.get_running_loop()
         self._queue: dict[Record, None] = {}
         self._flushes: list[Saved] = []
+        self._due: deque[Saved] = deque()
+        """Those whose commit succeeded. They wait until the next has begun, and work beside it."""
         self._urgent = False
         self._failing = False
         self._idle: asyncio.Future[None] | None = None
@@ -168,7 +173,8 @@ class Journal:
             flushes, self._flushes = self._flushes, []
             records, self._queue = list(self._queue), {}
             error = await self._store(records)
-            self._tell(flushes, error)
+            if flushes:
+                self._tell(flushes, error)
 
     async def _store(self, records: list[Record]) -> Exception | None:
         """Go on until each record is stored or dropped, or the ledger fails."""
@@ -213,13 +219,18 @@ class Journal:
                 record.mark_saved(count)
                 record.decision = False
                 if callbacks:
-                    self._report(record, callbacks, None)
+                    self._due += record.callbacks[:callbacks]
+                    del record.callbacks[:callbacks]
             elif record.decision:
                 record.unsaved.clear()
                 self._report(record, len(record.callbacks), TakenError())
             else:
                 record.stale = True
                 losers.append(record)
+        if self._due and (self._urgent or losers or rest):
+            self._loop.call_soon(self._tell_due)
+        else:
+            self._tell_due()
         return losers + rest
 
     async def _rebase(self, record: Record) -> None:
@@ -258,11 +269,13 @@ class Journal:
         self._tell(callbacks, error)
 
     def _tell(self, callbacks: list[Saved], error: Exception | None) -> None:
+        self._tell_due()  # Everyone hears in the order of the commits.
         for callback in callbacks:
-            try:
-                callback(error)
-            except Exception:
-                log.exception("A step after a commit failed")
+            _call(callback, error)
+
+    def _tell_due(self) -> None:
+        while self._due:
+            _call(self._due.popleft(), None)
 
     def _observe(self, observer: Observer, record: Record, count: int) -> None:
         try:
@@ -273,3 +286,10 @@ class Journal:
     def _unexpected(self, error: Exception) -> LedgerError:
         log.error("Unexpected failure of the ledger", exc_info=error)
         return LedgerError(f"The ledger {self._ledger.location} failed: {type(error).__name__}.")
+
+
+def _call(callback: Saved, error: Exception | None) -> None:
+    try:
+        callback(error)
+    except Exception:
+        log.exception("A step after a commit failed")

@@ -6,9 +6,10 @@ import msgspec
 
 from counterfoil import rawjson
 from counterfoil.ledger.interface import Change, History, LedgerError
-from counterfoil.operations.evidence import Evidence
+from counterfoil.operations.evidence import Evidence, Outcome
 from counterfoil.operations.operation import Operation
 
+_OUTCOME_NAMES = {outcome: outcome.value for outcome in Outcome}  # `value` is a slow property
 _encode = msgspec.json.Encoder().encode
 _decode_operation = msgspec.json.Decoder(Operation).decode
 _decode_evidence = msgspec.json.Decoder(list[Evidence]).decode
@@ -25,11 +26,14 @@ def change_for(
     guard = slot = None
     if operation.guarding:
         guard, slot = operation.fingerprint, "" if operation.exclusive else operation.id
+    bodies = b""
+    for index, body in payloads:
+        bodies += b'"%d":%b,' % (expected + index + 1, body)
     return Change(
         operation.id,
         expected,
         operation.sequence,
-        operation.outcome.value,
+        _OUTCOME_NAMES[operation.outcome],
         operation.outcome_at,
         operation.owner,
         operation.needs_attention,
@@ -39,7 +43,7 @@ def change_for(
         None if operation.key_passed_on else operation.key_digest,
         _encode(operation),
         _encode(evidence)[1:-1] + b",",
-        b"".join([b'"%d":%b,' % (expected + index + 1, body) for index, body in payloads]),
+        bodies,
         operation,
     )
 

@@ -3,14 +3,15 @@
 import os
 
 _RANDOM_BITS = (1 << 62) - 1
-_VERSION, _VARIANT = 0x7 << 76, 0b10 << 62
+_MARKS = 0x7 << 76 | 0b10 << 62  # the version and the variant
 
 
 def operation_id_at(now: float, entropy: bytes | None = None) -> str:
     """An id for an operation that begins at this Unix time. It resolves a quarter microsecond."""
     ticks = int(now * 4096000)
     random = int.from_bytes(entropy or os.urandom(8)) & _RANDOM_BITS
-    text = f"{ticks >> 12 << 80 | _VERSION | (ticks & 0xFFF) << 64 | _VARIANT | random:032x}"
+    number = ticks >> 12 << 80 | (ticks & 0xFFF) << 64 | _MARKS | random
+    text = number.to_bytes(16).hex()
     return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 

@@ -20,6 +20,7 @@ _COLUMNS = (
     " key, state, evidence, payloads, server, tool, principal, scope"
 )
 _WIDTH = _COLUMNS.count(",") + 1
+_FIXED_AT_CREATION = (None,) * 4
 
 _SETUP = f"""
 CREATE TEMP VIEW batch ({_COLUMNS}) AS VALUES ({", ".join(["NULL"] * _WIDTH)});
@@ -70,7 +71,6 @@ class BatchWriter:
     def _execute(self, changes: Sequence[Change]) -> None:
         values: list[Any] = []
         for change in changes:
-            operation = change.operation
             values += (
                 change.id,
                 change.expected_sequence,
@@ -86,11 +86,12 @@ class BatchWriter:
                 change.state,
                 change.evidence,
                 change.payloads,
-                operation.server,
-                operation.tool,
-                operation.principal,
-                operation.scope,
             )
+            if change.expected_sequence:
+                values += _FIXED_AT_CREATION
+            else:
+                operation = change.operation
+                values += operation.server, operation.tool, operation.principal, operation.scope
         if values:
             self._connection.execute(_statement(len(changes)), values)
 
