@@ -9,6 +9,9 @@ from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Reply
 
 OPERATION_META = "counterfoil/operation"
+# Some providers refuse a tool result with no text, and a model may take it for a failure.
+NO_TEXT = "Done. The tool returned nothing."
+NO_REASON = "Failed: the tool answered with an error, and gave no reason."
 
 _NO_OPERATION = b'{"id":null,"outcome":"not_executed","replayed":false}'
 _OWN_META = b',"_meta":{%b:' % rawjson.dumps(OPERATION_META)

@@ -7,11 +7,8 @@ from dataclasses import dataclass, field
 
 from counterfoil import rawjson
 from counterfoil.engine.calls import Answer, Verdict
-from counterfoil.engine.results import is_error, text_for_model
+from counterfoil.engine.results import NO_REASON, NO_TEXT, is_error, text_for_model
 
-# Some providers refuse a tool result with no text.
-_NO_TEXT = "Done. The tool returned nothing."
-_NO_REASON = "Failed: the tool answered with an error, and gave no reason."
 # Providers refuse a whole request for one image of another type.
 _SHOWN_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
@@ -42,7 +39,7 @@ def output_of(answer: Answer) -> ToolOutput:
     """The tool may have run, so no shape of reply may make this fail."""
     # Half a character, as a JavaScript server may cut it, would fail every later model request.
     text = text_for_model(answer).encode(errors="replace").decode()
-    silence = _NO_REASON if is_error(answer) else _NO_TEXT
+    silence = NO_REASON if is_error(answer) else NO_TEXT
     return ToolOutput(text=text or silence, images=tuple(_images_of(answer)))
 
 

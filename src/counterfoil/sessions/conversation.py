@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from counterfoil import rawjson
+from counterfoil.engine.results import NO_REASON, NO_TEXT
 from counterfoil.protocols.copilot import events
 from counterfoil.protocols.copilot.base import Message, read
 from counterfoil.protocols.copilot.table import EVENTS
@@ -17,9 +18,6 @@ from counterfoil.sessions.attachments import user_content
 
 ChatMessage = dict[str, Any]
 
-# Some providers refuse a tool result with no text, and a model may take it for a failure.
-_NO_TEXT = "Done. The tool returned nothing."
-_NO_REASON = "Failed: the tool answered with an error, and gave no reason."
 _UNSETTLED_CODES = ("unconfirmed", "running")
 
 _FOLDED = (
@@ -102,9 +100,9 @@ class Conversation:
         if place is None:
             return
         if event.result is not None:
-            place.message["content"] = event.result.content or _NO_TEXT
+            place.message["content"] = event.result.content or NO_TEXT
         elif event.error is not None:
-            place.message["content"] = event.error.message or _NO_REASON
+            place.message["content"] = event.error.message or NO_REASON
         place.operation_id = event.counterfoil.operation_id if event.counterfoil else None
         self.operation_ids[call_id] = place.operation_id
         if event.error is not None and event.error.code in _UNSETTLED_CODES:
