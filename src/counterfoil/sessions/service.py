@@ -116,7 +116,8 @@ class SessionService:
             check()
         except BaseException:
             with suppress(LedgerError):
-                await self._delete(session_id, announce=False)  # its creator gets the error
+                await self._close_if_open(session_id)  # unannounced: its creator gets the error
+                await self._delete(session_id)
             raise
 
     async def _resume(
@@ -152,8 +153,8 @@ class SessionService:
         if (session := self.sessions.pop(session_id, None)) is not None:
             await session.close("stop", deleting=deleting)
 
-    async def _delete(self, session_id: str, *, announce: bool = True) -> bool:
-        await self._close_if_open(session_id, deleting=announce)
+    async def _delete(self, session_id: str) -> bool:
+        await self._close_if_open(session_id, deleting=True)
         ledger = self.shared.ledger
         if await ledger.sessions.get(session_id) is None:
             return False
