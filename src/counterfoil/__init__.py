@@ -7,7 +7,7 @@ TYPE_CHECKING = False  # type checkers take it as true, and importing `typing` t
 
 if TYPE_CHECKING:
     from counterfoil.config.errors import ConfigError
-    from counterfoil.engine.engine import OperationError
+    from counterfoil.engine import OperationError
     from counterfoil.errors import CounterfoilError
     from counterfoil.ledger.interface import LedgerError
     from counterfoil.operations.evidence import Outcome
@@ -110,7 +110,7 @@ __all__ = [
 
 _NAMES_BY_MODULE = {
     "config.errors": ("ConfigError",),
-    "engine.engine": ("OperationError",),
+    "engine": ("OperationError",),
     "errors": ("CounterfoilError",),
     "ledger.interface": ("LedgerError",),
     "operations.evidence": ("Outcome",),

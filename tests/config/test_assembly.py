@@ -7,9 +7,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from counterfoil.config.assembly import assemble, build_source
+from counterfoil.app.assembly import assemble, build_source
 from counterfoil.config.loading import load
-from counterfoil.engine.calls import LOCAL, Call
+from counterfoil.engine import LOCAL, Call
 from counterfoil.testing import TicketDesk
 from counterfoil.testing.journal import wait_until
 

@@ -8,11 +8,11 @@ import sys
 
 import pytest
 
+from counterfoil.app.assembly import assemble
 from counterfoil.config import options, policies
-from counterfoil.config.assembly import assemble
 from counterfoil.config.loading import load
 from counterfoil.config.review import review
-from counterfoil.engine.calls import LOCAL, Call
+from counterfoil.engine import LOCAL, Call
 from counterfoil.operations.policy import Policy
 from tests.support.programs import ROOT, node_command
 

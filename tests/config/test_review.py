@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from counterfoil.config.assembly import build_server
+from counterfoil.app.assembly import build_server
 from counterfoil.config.loading import load
 from counterfoil.config.review import review
 from counterfoil.sources.interface import Tool

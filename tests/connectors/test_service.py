@@ -13,11 +13,9 @@ from counterfoil.connectors.errors import ConnectorError
 from counterfoil.connectors.service import ConnectorService
 from counterfoil.connectors.settings import ConnectorSettings
 from counterfoil.credentials import consent
-from counterfoil.engine.calls import LOCAL, Call
-from counterfoil.engine.engine import Engine
-from counterfoil.engine.results import text_for_model
-from counterfoil.engine.toolbox import Naming, Toolbox
+from counterfoil.engine import LOCAL, Call, Engine, Naming, Toolbox
 from counterfoil.ledger.opening import open_ledger
+from counterfoil.presentation.results import text_for_model
 from tests.support.oauth import ProtectedDesk, decide, write_catalog
 
 PATIENT = {"max_attempts": 600, "poll_interval_ms": 1000, "deadline_ms": 60_000}

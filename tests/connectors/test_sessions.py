@@ -11,7 +11,7 @@ from subprocess import PIPE
 
 import pytest
 
-from counterfoil.config.session_servers import open_session_service
+from counterfoil.app.session_servers import open_session_service
 from counterfoil.connectors.service import ConnectorService
 from counterfoil.runtime.serving import serve_tcp
 from counterfoil.sdk.sessions.errors import SessionError

@@ -8,7 +8,7 @@ import httpx
 
 from counterfoil.console import activity, search
 from counterfoil.console.search import Filters
-from counterfoil.engine.engine import Engine
+from counterfoil.engine import Engine
 from counterfoil.ledger.opening import open_ledger
 from counterfoil.sources.interface import Reply
 from tests.console.large_ledger import MONTH_S, fill

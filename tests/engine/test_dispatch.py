@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from counterfoil.engine.engine import Settings
-from counterfoil.engine.results import mcp_reply
+from counterfoil.engine import Settings
 from counterfoil.ledger.interface import Query
+from counterfoil.presentation.results import mcp_reply
 from counterfoil.sources.interface import Reply, SourceError
 from tests.support.engine_rig import FENCED, LOOKED_UP, result, until
 

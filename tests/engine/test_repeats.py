@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from counterfoil.engine.engine import OperationError
-from counterfoil.engine.results import mcp_reply, text_for_model
+from counterfoil.engine import OperationError
+from counterfoil.presentation.results import mcp_reply, text_for_model
 from counterfoil.sources.interface import Caller
 from tests.support.engine_rig import FENCED, LOOKED_UP, result, until
 

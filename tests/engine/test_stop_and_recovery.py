@@ -5,8 +5,7 @@ import gc
 
 import pytest
 
-from counterfoil.engine import flight, stopping
-from counterfoil.engine.engine import OperationError
+from counterfoil.engine import OperationError, flight, stopping
 from tests.support.engine_rig import FENCED, LOOKED_UP, result, until
 
 

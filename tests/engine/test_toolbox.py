@@ -5,10 +5,7 @@ import json
 
 import pytest
 
-from counterfoil.engine import toolbox
-from counterfoil.engine.calls import Call
-from counterfoil.engine.server import Server
-from counterfoil.engine.toolbox import Naming, Toolbox
+from counterfoil.engine import Call, Naming, Server, Toolbox, toolbox
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.sources.interface import Caller, Tool
 from tests.support.engine_rig import HandDesk

@@ -17,7 +17,7 @@ from counterfoil import (
     UsageError,
     tool,
 )
-from counterfoil.engine.views import EvidenceView, HistoryView
+from counterfoil.presentation.views import EvidenceView, HistoryView
 from counterfoil.testing import ModelFailure, Pause, ToolUse
 from tests.support.sessions import next_event, operation_with, options, until
 

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from counterfoil.config.session_servers import open_session_service
+from counterfoil.app.session_servers import open_session_service
 from counterfoil.testing import ScriptedModel
 from tests.support.session_rig import Host
 

@@ -5,9 +5,8 @@ import time
 
 import pytest
 
-from counterfoil.config.session_servers import open_session_service
-from counterfoil.engine import recovery
-from counterfoil.engine.engine import Engine, Settings
+from counterfoil.app.session_servers import open_session_service
+from counterfoil.engine import Engine, Settings, recovery
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.ledger.opening import open_ledger
 from counterfoil.protocols.copilot.base import RequestError

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import apsw
 
-from counterfoil.engine.engine import Engine
-from counterfoil.engine.server import Server
+from counterfoil.engine import Engine, Server
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.ledger.sqlite import SqliteLedger, schema
 from counterfoil.ledger.sqlite.batches import BatchWriter

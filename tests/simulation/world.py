@@ -6,11 +6,12 @@ import logging
 import random
 from collections import Counter
 
-from counterfoil.engine.calls import Call, Verdict
+from counterfoil.engine import Call
 from counterfoil.ledger.rows import read_history
 from counterfoil.ledger.verification import fault_in
 from counterfoil.operations.ids import operation_id_at
 from counterfoil.operations.policy import Lookup, ServerPolicy
+from counterfoil.presentation.answers import Verdict
 from tests.simulation.clock import VirtualLoop
 from tests.simulation.desk import Desk
 from tests.simulation.machines import Node, Storage

@@ -7,9 +7,7 @@ import asyncio
 import json
 import time
 
-from counterfoil.engine.calls import Call
-from counterfoil.engine.engine import Engine, Settings
-from counterfoil.engine.server import Server
+from counterfoil.engine import Call, Engine, Server, Settings
 from counterfoil.ledger.interface import LedgerError, Query
 from counterfoil.ledger.opening import open_ledger
 from counterfoil.operations.policy import ServerPolicy

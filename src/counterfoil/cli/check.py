@@ -12,16 +12,15 @@ import msgspec
 from rich.text import Text
 
 from counterfoil import rawjson
+from counterfoil.app.assembly import build_server
 from counterfoil.cli.exits import Exit
 from counterfoil.cli.options import config_option, json_option, log_options
 from counterfoil.cli.terminal import headings, plain, show, show_table
-from counterfoil.config.assembly import build_server
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.loading import load
 from counterfoil.config.model import Config, ServerConfig
 from counterfoil.config.review import Finding, review
-from counterfoil.engine.calls import LOCAL
-from counterfoil.engine.server import Treatment
+from counterfoil.engine import LOCAL, Treatment
 from counterfoil.operations.policy import Effect
 from counterfoil.sources.interface import SourceError
 from counterfoil.sources.mcp.endpoints import HttpEndpoint

@@ -7,7 +7,7 @@ import click
 
 from counterfoil.cli.options import by_option, config_option, ledger_option, log_options
 from counterfoil.console.serving import listen, serve
-from counterfoil.engine.engine import Settings
+from counterfoil.engine import Settings
 from counterfoil.ledger.opening import default_location, open_ledger, resolve_location
 from counterfoil.telemetry.environment import tracing_from_environment
 from counterfoil.telemetry.setup import start_engine

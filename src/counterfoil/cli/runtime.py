@@ -9,10 +9,10 @@ from pathlib import Path
 
 import click
 
+from counterfoil.app.session_servers import open_session_service
 from counterfoil.cli.exits import reporting_errors
 from counterfoil.cli.logs import LEVELS, configure_logging
 from counterfoil.cli.options import config_option, ledger_option, log_format_option
-from counterfoil.config.session_servers import open_session_service
 from counterfoil.runtime.serving import serve_stdio, serve_tcp
 from counterfoil.telemetry.environment import tracing_from_environment
 from counterfoil.version import __version__

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from counterfoil import rawjson
-from counterfoil.engine.server import Server
+from counterfoil.engine import Server
 from counterfoil.operations.policy import Policy
 from counterfoil.operations.policy_reader import PolicyError, check_policy, suggest
 from counterfoil.sources.interface import Tool

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING
 from counterfoil.connectors.catalog import Entry
 from counterfoil.connectors.errors import ConnectorError
 from counterfoil.credentials.login import Login
-from counterfoil.engine.engine import Engine
-from counterfoil.engine.server import Server
+from counterfoil.engine import Engine, Server
 from counterfoil.protocols.copilot.connectors import (
     Connector,
     ConnectorState,

@@ -20,8 +20,7 @@ from counterfoil.connectors.settings import ConnectorSettings
 from counterfoil.credentials.interface import CredentialError
 from counterfoil.credentials.login import Login
 from counterfoil.credentials.store import TokenStore
-from counterfoil.engine.engine import Engine
-from counterfoil.engine.server import Server
+from counterfoil.engine import Engine, Server
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.operations.policy_reader import suggest
 from counterfoil.protocols.copilot.connectors import (

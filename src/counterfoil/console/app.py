@@ -17,12 +17,12 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from counterfoil import rawjson
-from counterfoil.config.lookups import look_up
+from counterfoil.app.lookups import look_up
 from counterfoil.console.activity import WINDOWS_S, activity
 from counterfoil.console.guard import Guard
 from counterfoil.console.search import MAX_ATTENTION, Filters, find
 from counterfoil.console.views import Action, actions_of, reason_of, view_detail, view_row
-from counterfoil.engine.engine import Engine, OperationError
+from counterfoil.engine import Engine, OperationError
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.interface import History, LedgerError, Query
 from counterfoil.ledger.opening import is_postgres

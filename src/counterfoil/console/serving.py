@@ -14,7 +14,7 @@ from pathlib import Path
 import uvicorn
 
 from counterfoil.console.app import build_app
-from counterfoil.engine.engine import Engine
+from counterfoil.engine import Engine
 from counterfoil.errors import CounterfoilError
 
 log = logging.getLogger(__name__)

@@ -5,10 +5,10 @@ from typing import Any, Literal
 import msgspec
 
 from counterfoil.console.payloads import gist, indented
-from counterfoil.engine.views import view_history, view_operation
 from counterfoil.ledger.interface import History
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.views import view_history, view_operation
 
 Reason = Literal["contradicted", "approval", "held", "unconfirmed"]
 Action = Literal["lookup", "resolve", "release", "approve", "deny", "stop"]

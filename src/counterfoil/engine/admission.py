@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from counterfoil.engine import answers
-from counterfoil.engine.calls import Answer, Call, StopReason
+from counterfoil.engine.calls import Call, StopReason
 from counterfoil.engine.core import Core, as_source_error
 from counterfoil.engine.flight import Flight, Flights
 from counterfoil.engine.lookups import Lookups
@@ -15,6 +14,8 @@ from counterfoil.engine.server import Server
 from counterfoil.engine.waiter import Waiter
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations.evidence import Evidence, Fact
+from counterfoil.presentation import answers
+from counterfoil.presentation.answers import Answer
 
 
 def origin_note(scope: str) -> str:

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol, Self
 
-from counterfoil.engine import answers
 from counterfoil.engine.admission import Admission, origin_note
-from counterfoil.engine.calls import Answer, Call, StopReason, Verdict
+from counterfoil.engine.calls import Call, StopReason
 from counterfoil.engine.core import Core, Settings
 from counterfoil.engine.journal import Observer, Record
 from counterfoil.engine.lookups import Lookups
@@ -22,6 +21,8 @@ from counterfoil.ledger.interface import History, Ledger, LedgerError, Query
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
 from counterfoil.operations.ids import operation_id_at
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation import answers
+from counterfoil.presentation.answers import Answer, Verdict
 from counterfoil.sources.interface import Caller, Reply
 
 __all__ = ["Engine", "OperationError", "Settings", "Stoppable", "wait_for_answer"]

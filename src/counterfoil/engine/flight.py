@@ -7,8 +7,7 @@ is durable. A call that goes well runs on callbacks alone; tasks are for when so
 
 from collections.abc import Callable, Mapping
 
-from counterfoil.engine import answers
-from counterfoil.engine.calls import Answer, StopReason, Verdict
+from counterfoil.engine.calls import StopReason
 from counterfoil.engine.core import Core, as_source_error
 from counterfoil.engine.journal import Record, TakenError
 from counterfoil.engine.lookups import Lookups
@@ -22,6 +21,8 @@ from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations.decisions import may_dispatch, may_send
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
 from counterfoil.operations.identity import with_key
+from counterfoil.presentation import answers
+from counterfoil.presentation.answers import Answer, Verdict
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Attempt, Channel, Reply, SourceError, ToolRequest
 

@@ -3,8 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from counterfoil.engine import answers
-from counterfoil.engine.calls import Answer, StopReason, Verdict
+from counterfoil.engine.calls import StopReason
 from counterfoil.engine.flight import Flight, Flights
 from counterfoil.engine.journal import Record, TakenError
 from counterfoil.engine.payloads import to_store
@@ -22,6 +21,8 @@ from counterfoil.operations.decisions import (
 )
 from counterfoil.operations.evidence import Evidence, Fact, Outcome
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation import answers
+from counterfoil.presentation.answers import Answer, Verdict
 from counterfoil.sources.interface import Choice, Reply, SourceError
 
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.005, 0.1

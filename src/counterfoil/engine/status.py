@@ -5,15 +5,16 @@ from contextlib import suppress
 from typing import Any
 
 from counterfoil import rawjson
-from counterfoil.engine.calls import Answer, Call, Verdict
+from counterfoil.engine.calls import Call
 from counterfoil.engine.engine import Engine, OperationError
-from counterfoil.engine.results import OPERATION_META, text_for_model
 from counterfoil.engine.server import Server
 from counterfoil.ledger.interface import Query
 from counterfoil.operations.decisions import REPLAY_WITHIN_S
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.ids import first_id_at
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.answers import Answer, Verdict
+from counterfoil.presentation.results import OPERATION_META, text_for_model
 from counterfoil.sources.interface import Reply
 
 # A model reads the list, so it is kept to what fits comfortably in its context.

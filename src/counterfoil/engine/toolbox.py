@@ -8,13 +8,14 @@ from typing import Any
 import msgspec
 
 from counterfoil import rawjson
-from counterfoil.engine import answers
-from counterfoil.engine.calls import Answer, Call, StopReason
+from counterfoil.engine.calls import Call, StopReason
 from counterfoil.engine.engine import Engine, Stoppable, wait_for_answer
 from counterfoil.engine.naming import Naming, distinct_name, offered_name, prefix_of
 from counterfoil.engine.server import Server
 from counterfoil.engine.status import answer_status, status_definition
 from counterfoil.errors import CounterfoilError
+from counterfoil.presentation import answers
+from counterfoil.presentation.answers import Answer
 from counterfoil.sources.interface import Caller, SourceError, Tool
 
 __all__ = ["Naming", "Offer", "Toolbox"]

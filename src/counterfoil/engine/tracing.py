@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
-from counterfoil.engine.calls import Answer, Call
+from counterfoil.engine.calls import Call
 from counterfoil.engine.server import Server
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.answers import Answer
 from counterfoil.sources.interface import Attempt, Listener, ToolRequest
 
 if TYPE_CHECKING:

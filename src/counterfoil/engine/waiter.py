@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 
 from counterfoil import rawjson
-from counterfoil.engine.calls import Answer, Call, StopReason, Verdict
+from counterfoil.engine.calls import Call, StopReason
 from counterfoil.engine.core import Core
 from counterfoil.engine.journal import Record
 from counterfoil.engine.payloads import to_store
@@ -15,6 +15,7 @@ from counterfoil.operations.identity import Identity, identify
 from counterfoil.operations.ids import operation_id_at
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Effect
+from counterfoil.presentation.answers import Answer, Verdict
 from counterfoil.sources.interface import SourceError
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from counterfoil import rawjson
-from counterfoil.config.assembly import Assembly
+from counterfoil.app.assembly import Assembly
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.protocols.mcp.translation import capabilities_for
 from counterfoil.sources.interface import Caller, SourceError

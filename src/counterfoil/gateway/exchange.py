@@ -6,8 +6,7 @@ from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
 from counterfoil import rawjson
-from counterfoil.engine.calls import StopReason
-from counterfoil.engine.engine import Stoppable
+from counterfoil.engine import Stoppable, StopReason
 from counterfoil.errors import CounterfoilError
 from counterfoil.gateway.asking import ask_person, require_capability
 from counterfoil.gateway.codes import SERVER_FAILED, caller_gone

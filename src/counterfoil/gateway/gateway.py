@@ -6,7 +6,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from counterfoil.config.assembly import Assembly
+from counterfoil.app.assembly import Assembly
 from counterfoil.errors import CounterfoilError
 from counterfoil.gateway.catalog import Catalog
 from counterfoil.gateway.codes import BUSY, DECLINED, SERVER_FAILED

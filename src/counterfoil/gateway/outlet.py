@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from counterfoil.engine.calls import StopReason
+from counterfoil.engine import StopReason
 
 
 class Answered(Protocol):

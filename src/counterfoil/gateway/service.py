@@ -8,9 +8,9 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Protocol
 
-from counterfoil.config.assembly import Assembly, assemble
+from counterfoil.app.assembly import Assembly, assemble
 from counterfoil.config.model import Config
-from counterfoil.engine.journal import Observer
+from counterfoil.engine import Observer
 from counterfoil.errors import CounterfoilError
 from counterfoil.gateway.gateway import Gateway
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 
 from counterfoil.config.model import Config
-from counterfoil.engine.calls import LOCAL
+from counterfoil.engine import LOCAL
 from counterfoil.gateway.gateway import Gateway
 from counterfoil.gateway.outlet import Answered
 from counterfoil.gateway.session import Session

@@ -6,9 +6,7 @@ A server that all principals reach with one credential would show anyone's task 
 from typing import NamedTuple
 
 from counterfoil import rawjson
-from counterfoil.engine.calls import LOCAL
-from counterfoil.engine.engine import Engine
-from counterfoil.engine.results import with_operation
+from counterfoil.engine import LOCAL, Engine
 from counterfoil.gateway.catalog import Catalog, refuse_cursor
 from counterfoil.gateway.directory import Directory, Upstream
 from counterfoil.gateway.exchange import Exchange
@@ -18,6 +16,7 @@ from counterfoil.gateway.params import Members, text_of, value_of
 from counterfoil.gateway.relay import relay, result
 from counterfoil.ledger.interface import Query
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.results import with_operation
 from counterfoil.sources.interface import Reply
 from counterfoil.wire.messages import INVALID_PARAMS, RpcError
 

@@ -5,9 +5,7 @@ import re
 from functools import partial
 
 from counterfoil import rawjson
-from counterfoil.engine.calls import Answer, Call, Verdict
-from counterfoil.engine.results import OPERATION_META, mcp_reply
-from counterfoil.engine.toolbox import Offer, Toolbox
+from counterfoil.engine import Call, Offer, Toolbox
 from counterfoil.gateway.catalog import refuse_cursor
 from counterfoil.gateway.directory import Directory, Upstream, explain
 from counterfoil.gateway.exchange import Exchange
@@ -15,6 +13,8 @@ from counterfoil.gateway.inputs import next_round, vetted
 from counterfoil.gateway.params import MAX_CALLERS, Members, text_of, value_of
 from counterfoil.gateway.relay import result
 from counterfoil.gateway.tasks import Tasks
+from counterfoil.presentation.answers import Answer, Verdict
+from counterfoil.presentation.results import OPERATION_META, mcp_reply
 from counterfoil.protocols.mcp.headers import Mirrors, mirrors_of
 from counterfoil.protocols.mcp.translation import result_for, tool_for
 from counterfoil.rawjson import Raw

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from counterfoil.config.assembly import Assembly, build_server
+from counterfoil.app.assembly import Assembly, build_server
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.loading import load, read_servers
 from counterfoil.config.policies import PolicyLayer, combine
-from counterfoil.engine.server import Server
+from counterfoil.engine import Server
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.sources.function_context import UsageError
 

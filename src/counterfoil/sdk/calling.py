@@ -11,12 +11,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from counterfoil import rawjson
-from counterfoil.engine import answers
-from counterfoil.engine.calls import NO_EXTRA, Answer, Call, Verdict
-from counterfoil.engine.engine import OperationError, Stoppable, wait_for_answer
-from counterfoil.engine.toolbox import Toolbox
+from counterfoil.engine import NO_EXTRA, Call, OperationError, Stoppable, Toolbox, wait_for_answer
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation import answers
+from counterfoil.presentation.answers import Answer, Verdict
 from counterfoil.sdk.added import AddedServers
 from counterfoil.sdk.asking import HookChannel
 from counterfoil.sdk.home_loop import HomeLoop

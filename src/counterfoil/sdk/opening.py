@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, TypeAlias
 
-from counterfoil.config.assembly import Assembly, assemble
+from counterfoil.app.assembly import Assembly, assemble
 from counterfoil.config.loading import load
 from counterfoil.sdk.added import AddedServers
 from counterfoil.sdk.home_loop import HomeLoop

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from counterfoil.engine.views import OperationView
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.policy import Effect
+from counterfoil.presentation.views import OperationView
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

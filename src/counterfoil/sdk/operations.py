@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypeAlias
 
 from counterfoil import rawjson
-from counterfoil.engine.engine import Engine, OperationError
-from counterfoil.engine.views import view_history, view_operation
+from counterfoil.engine import Engine, OperationError
 from counterfoil.ledger.interface import History, Query
 from counterfoil.operations import operation as stored
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.policy_reader import suggest
+from counterfoil.presentation.views import view_history, view_operation
 from counterfoil.sdk.home_loop import HomeLoop
 from counterfoil.sdk.operation import Operation, id_of, operation_from
 from counterfoil.sources.function_context import UsageError

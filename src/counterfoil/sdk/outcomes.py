@@ -1,10 +1,9 @@
 """Turns the engine's answer into a result, or into the error that fits it."""
 
 from counterfoil import rawjson
-from counterfoil.engine.answers import reply_text
-from counterfoil.engine.calls import Answer, Verdict
-from counterfoil.engine.views import view_operation
 from counterfoil.operations.evidence import Outcome
+from counterfoil.presentation.answers import Answer, Verdict, reply_text
+from counterfoil.presentation.views import view_operation
 from counterfoil.sdk import errors
 from counterfoil.sdk.operation import Operation, operation_from
 from counterfoil.sdk.operations import Operations

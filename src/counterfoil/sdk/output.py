@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from counterfoil import rawjson
-from counterfoil.engine.calls import Answer, Verdict
-from counterfoil.engine.results import NO_REASON, NO_TEXT, is_error, text_for_model
+from counterfoil.presentation.answers import Answer, Verdict
+from counterfoil.presentation.results import NO_REASON, NO_TEXT, is_error, text_for_model
 
 # Providers refuse a whole request for one image of another type.
 _SHOWN_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")

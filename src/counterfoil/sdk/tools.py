@@ -6,9 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from counterfoil import rawjson
-from counterfoil.config.assembly import Assembly
-from counterfoil.engine.calls import LOCAL
-from counterfoil.engine.toolbox import Offer
+from counterfoil.app.assembly import Assembly
+from counterfoil.engine import LOCAL, Offer
 from counterfoil.sdk.added import AddedServers
 from counterfoil.sdk.asking import capabilities_of
 from counterfoil.sdk.calling import Calling, Setting

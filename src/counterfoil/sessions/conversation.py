@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from counterfoil import rawjson
-from counterfoil.engine.results import NO_REASON, NO_TEXT
+from counterfoil.presentation.results import NO_REASON, NO_TEXT
 from counterfoil.protocols.copilot import events
 from counterfoil.protocols.copilot.base import Message, read
 from counterfoil.protocols.copilot.table import EVENTS

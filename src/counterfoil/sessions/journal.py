@@ -13,9 +13,9 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from counterfoil import rawjson
-from counterfoil.engine.views import timestamp
 from counterfoil.ledger.interface import Ledger, LedgerError
 from counterfoil.ledger.sessions import StoredSession
+from counterfoil.presentation.views import timestamp
 from counterfoil.protocols.copilot.base import Message, RequestError
 from counterfoil.protocols.copilot.events import Event
 from counterfoil.protocols.copilot.table import EVENT_NAMES, EVENTS

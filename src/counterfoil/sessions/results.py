@@ -4,12 +4,12 @@ import asyncio
 
 from msgspec.structs import astuple
 
-from counterfoil.engine.calls import Answer, Verdict
-from counterfoil.engine.results import text_for_model
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.ledger.pruning import pruned_before
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.ids import first_id_at
+from counterfoil.presentation.answers import Answer, Verdict
+from counterfoil.presentation.results import text_for_model
 from counterfoil.protocols.copilot.events import (
     PermissionCompleted,
     Receipt,

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from counterfoil.credentials.cache import DEFAULT_TIMEOUT_S, HeaderCache
-from counterfoil.engine.server import Server
+from counterfoil.engine import Server
 from counterfoil.operations.policy_reader import suggest
 from counterfoil.protocols.copilot.base import INVALID_PARAMS, RequestError
 from counterfoil.protocols.copilot.events import ServerStatusChanged

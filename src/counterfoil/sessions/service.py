@@ -12,8 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from counterfoil.engine.calls import StopReason
-from counterfoil.engine.engine import Engine
+from counterfoil.engine import Engine, StopReason
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.protocols.copilot.base import RequestError
 from counterfoil.protocols.copilot.sessions import SessionSettings

@@ -6,8 +6,8 @@ The service lets only one of its steps in a session's life run at a time.
 import asyncio
 import time
 
-from counterfoil.engine.calls import StopReason
-from counterfoil.engine.views import timestamp
+from counterfoil.engine import StopReason
+from counterfoil.presentation.views import timestamp
 from counterfoil.protocols.copilot import events
 from counterfoil.protocols.copilot.base import INVALID_PARAMS, Message, RequestError
 from counterfoil.protocols.copilot.sessions import Provider, SessionSettings

@@ -9,8 +9,7 @@ import msgspec
 
 from counterfoil.connectors.settings import ConnectorSettings
 from counterfoil.credentials.interface import HeaderProvider
-from counterfoil.engine.engine import Engine
-from counterfoil.engine.toolbox import Naming
+from counterfoil.engine import Engine, Naming
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.interface import Ledger
 from counterfoil.operations.policy import ServerPolicy

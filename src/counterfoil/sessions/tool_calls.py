@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from counterfoil import rawjson
-from counterfoil.engine.calls import Answer, Call, StopReason
-from counterfoil.engine.engine import Stoppable
+from counterfoil.engine import Call, Stoppable, StopReason
 from counterfoil.operations.policy_reader import suggest
+from counterfoil.presentation.answers import Answer
 from counterfoil.protocols.copilot.events import (
     CallNotes,
     RequestedTool,

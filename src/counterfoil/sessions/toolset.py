@@ -9,8 +9,7 @@ from typing import Any
 import msgspec
 
 from counterfoil.connectors.service import ConnectorService
-from counterfoil.engine.server import Server
-from counterfoil.engine.toolbox import Offer, Toolbox
+from counterfoil.engine import Offer, Server, Toolbox
 from counterfoil.operations.policy import Policy, ServerPolicy
 from counterfoil.operations.policy_reader import PolicyError, check_policy
 from counterfoil.protocols.copilot.base import INVALID_PARAMS, RequestError, read

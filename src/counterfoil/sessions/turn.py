@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from counterfoil.engine.calls import StopReason
+from counterfoil.engine import StopReason
 from counterfoil.errors import CounterfoilError
 from counterfoil.protocols.copilot import events
 from counterfoil.protocols.copilot.sessions import OwnSettings, Provider, SendParams

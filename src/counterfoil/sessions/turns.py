@@ -9,7 +9,7 @@ from collections import deque
 from functools import partial
 from typing import TYPE_CHECKING
 
-from counterfoil.engine.calls import StopReason
+from counterfoil.engine import StopReason
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.protocols.copilot.base import RequestError

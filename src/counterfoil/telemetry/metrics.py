@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from counterfoil.engine.views import view_operation
 from counterfoil.ledger.interface import Ledger, LedgerError, Query
 from counterfoil.operations.evidence import MEANINGS, Evidence, Fact, Outcome
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.views import view_operation
 
 if TYPE_CHECKING:
     from prometheus_client import Metric

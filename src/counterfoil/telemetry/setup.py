@@ -4,8 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from counterfoil.engine.engine import Engine, Settings
-from counterfoil.engine.journal import Observer
+from counterfoil.engine import Engine, Observer, Settings
 from counterfoil.ledger.interface import Ledger
 from counterfoil.operations.evidence import Evidence
 from counterfoil.operations.operation import Operation

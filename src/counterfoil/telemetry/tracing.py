@@ -11,12 +11,10 @@ from typing import cast
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, TracerProvider
 
-from counterfoil.engine.calls import Answer, Call
-from counterfoil.engine.core import Core
-from counterfoil.engine.server import Server
-from counterfoil.engine.waiter import Waiter
+from counterfoil.engine import Call, Core, Server, Waiter
 from counterfoil.operations.evidence import MEANINGS, Evidence, Fact
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.answers import Answer
 from counterfoil.sources.interface import Attempt, Listener, ToolRequest
 from counterfoil.telemetry import attributes
 from counterfoil.telemetry.attempts import TracedAttempt

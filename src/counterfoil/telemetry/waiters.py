@@ -5,14 +5,19 @@ from collections.abc import Callable
 from msgspec.structs import replace
 from opentelemetry.trace import SpanKind, Tracer
 
-from counterfoil.engine.calls import Answer, Call, StopReason, Verdict
-from counterfoil.engine.core import Core
-from counterfoil.engine.journal import Record
-from counterfoil.engine.payloads import reply_to_store, to_store
-from counterfoil.engine.server import Server
-from counterfoil.engine.waiter import Waiter
+from counterfoil.engine import (
+    Call,
+    Core,
+    Record,
+    Server,
+    StopReason,
+    Waiter,
+    reply_to_store,
+    to_store,
+)
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.answers import Answer, Verdict
 from counterfoil.telemetry import attributes
 from counterfoil.telemetry.contexts import caller_context, headers_of, span_in, stored_context
 

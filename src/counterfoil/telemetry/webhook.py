@@ -13,10 +13,10 @@ from contextlib import suppress
 from hashlib import sha256
 
 from counterfoil import rawjson
-from counterfoil.engine.views import view_operation
 from counterfoil.ledger.interface import Ledger, LedgerError, Query
 from counterfoil.operations.evidence import Evidence, Outcome
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.views import view_operation
 from counterfoil.telemetry.webhook_settings import WebhookSettings
 from counterfoil.wire.http import HttpClient, HttpError
 

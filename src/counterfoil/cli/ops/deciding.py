@@ -10,10 +10,10 @@ from counterfoil.cli.exits import Exit
 from counterfoil.cli.ops.display import show_next_steps, show_outcome
 from counterfoil.cli.ops.shared import find, id_argument, released_always_by, with_engine
 from counterfoil.cli.options import by_option, config_option
-from counterfoil.engine.engine import Engine, OperationError
-from counterfoil.engine.views import view_operation
+from counterfoil.engine import Engine, OperationError
 from counterfoil.operations.evidence import MEANINGS, Outcome
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.views import view_operation
 
 
 @click.command()
@@ -28,7 +28,7 @@ async def lookup(
     It starts the server from the config that the operation was made with, unless --config names
     another. The exit code is 3 if the outcome is still not known.
     """
-    from counterfoil.config.lookups import look_up
+    from counterfoil.app.lookups import look_up
 
     operation = await look_up(engine, await find(engine, prefix), config_files)
     history = await engine.history(operation.id)

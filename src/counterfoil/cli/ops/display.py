@@ -10,10 +10,10 @@ from rich.text import Text
 
 from counterfoil.cli.terminal import headings, plain, show, show_table
 from counterfoil.console.payloads import gist, legible
-from counterfoil.engine.views import EvidenceView, view_history, view_operation
 from counterfoil.ledger.interface import History
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.views import EvidenceView, view_history, view_operation
 from counterfoil.sources.mcp.redaction import scrub
 
 # This much of an id resolves its time to a quarter microsecond, so it is as good as unique.

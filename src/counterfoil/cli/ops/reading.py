@@ -17,13 +17,13 @@ from counterfoil.cli import terminal
 from counterfoil.cli.inert import inert_cell
 from counterfoil.cli.ops.display import row_of, show_change, show_history, show_rows
 from counterfoil.cli.ops.shared import find, id_argument, released_always_by, with_engine
-from counterfoil.engine.engine import Engine, OperationError
-from counterfoil.engine.views import OperationView, view_history, view_operation
+from counterfoil.engine import Engine, OperationError
 from counterfoil.ledger.interface import Query
 from counterfoil.operations.evidence import Outcome, storable
 from counterfoil.operations.ids import first_id_at
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy_reader import PolicyError, read_seconds
+from counterfoil.presentation.views import OperationView, view_history, view_operation
 
 _PAGE = 500
 _ROWS_FOR_PEOPLE = 50

@@ -9,8 +9,7 @@ from typing import Any
 import click
 
 from counterfoil.cli.options import json_option, ledger_option, log_options
-from counterfoil.engine.engine import Engine, OperationError, Settings
-from counterfoil.engine.repeats import standing_release
+from counterfoil.engine import Engine, OperationError, Settings, standing_release
 from counterfoil.ledger.interface import Query
 from counterfoil.ledger.opening import open_ledger
 from counterfoil.operations.operation import Operation

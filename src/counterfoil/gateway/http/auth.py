@@ -6,7 +6,7 @@ import time
 from hashlib import sha256
 
 from counterfoil.config.model import HttpOptions, JwtOptions
-from counterfoil.engine.calls import LOCAL
+from counterfoil.engine import LOCAL
 from counterfoil.errors import CounterfoilError
 
 logger = logging.getLogger(__name__)

@@ -48,7 +48,7 @@ class InProcessLink:
         self._opened = AsyncExitStack()
 
     async def open(self, on_event: OnEvent, on_lost: OnLost) -> None:
-        from counterfoil.config.session_servers import open_session_service
+        from counterfoil.app.session_servers import open_session_service
 
         opening = open_session_service(config=self._config, ledger=self._ledger)
         service = await self._opened.enter_async_context(opening)

@@ -5,8 +5,8 @@ from typing import Any, Literal, cast
 import msgspec
 from msgspec.structs import asdict
 
-from counterfoil.engine.views import OperationView
 from counterfoil.operations.evidence import Outcome
+from counterfoil.presentation.views import OperationView
 from counterfoil.protocols.copilot import operations as messages
 from counterfoil.sdk.operation import Operation, id_of, operation_from
 from counterfoil.sdk.sessions.channel import Channel

@@ -2,10 +2,10 @@
 
 import msgspec
 
-from counterfoil.engine.views import view_history, view_operation
 from counterfoil.ledger.interface import Query
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.views import view_history, view_operation
 from counterfoil.protocols.copilot.base import INVALID_PARAMS, RequestError
 from counterfoil.protocols.copilot.operations import (
     EvidenceEntry,

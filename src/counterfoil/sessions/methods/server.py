@@ -3,8 +3,8 @@
 import hmac
 import time
 
-from counterfoil.engine.views import timestamp
 from counterfoil.ledger.sessions import StoredSession
+from counterfoil.presentation.views import timestamp
 from counterfoil.protocols.copilot import server, sessions
 from counterfoil.protocols.copilot.base import (
     PROTOCOL_VERSION,

@@ -12,12 +12,12 @@ from abc import ABC, abstractmethod
 from msgspec.structs import replace
 
 from counterfoil import rawjson
+from counterfoil.background import Background
 from counterfoil.errors import CounterfoilError
 from counterfoil.protocols.mcp.requests import with_tasks_extension
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Channel, Listener, Reply, SourceError
 from counterfoil.sources.mcp import tasks
-from counterfoil.sources.mcp.background import Background
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.exchange import Exchange
 from counterfoil.sources.mcp.replies import result_of

@@ -5,11 +5,11 @@ import itertools
 from functools import partial
 from typing import cast
 
+from counterfoil.background import Background
 from counterfoil.credentials.interface import HeaderProvider
 from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.sources.interface import Caller, SourceError
 from counterfoil.sources.mcp.access import Access
-from counterfoil.sources.mcp.background import Background
 from counterfoil.sources.mcp.connection import Connection, Owner
 from counterfoil.sources.mcp.endpoints import Endpoint, HttpEndpoint, StdioEndpoint
 from counterfoil.sources.mcp.exchange import UnauthorizedError

@@ -8,9 +8,9 @@ import asyncio
 from typing import Any
 
 from counterfoil import rawjson
+from counterfoil.background import Background
 from counterfoil.protocols.mcp import names, requests, versions
 from counterfoil.sources.interface import Caller, SourceError
-from counterfoil.sources.mcp.background import Background
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.exchange import UnauthorizedError
 from counterfoil.sources.mcp.replies import result_of

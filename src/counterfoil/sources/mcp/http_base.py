@@ -8,10 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from urllib.parse import urljoin, urlsplit
 
+from counterfoil.background import Background
 from counterfoil.credentials.headers import missing_scopes
 from counterfoil.sources.interface import Reply, SourceError
 from counterfoil.sources.mcp.access import Access
-from counterfoil.sources.mcp.background import Background
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.endpoints import HttpEndpoint
 from counterfoil.sources.mcp.exchange import HANDSHAKES, Exchange, UnauthorizedError

@@ -7,11 +7,11 @@ import asyncio
 from typing import TYPE_CHECKING, Protocol
 
 from counterfoil import rawjson
+from counterfoil.background import Background
 from counterfoil.errors import CounterfoilError
 from counterfoil.protocols.mcp import names
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Channel
-from counterfoil.sources.mcp.background import Background
 from counterfoil.sources.mcp.exchange import LISTEN, Exchange
 from counterfoil.wire import messages
 from counterfoil.wire.messages import Message, RequestId, RpcError

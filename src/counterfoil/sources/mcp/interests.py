@@ -5,8 +5,8 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable
 
+from counterfoil.background import Background
 from counterfoil.sources.interface import Caller, Choice, SourceError
-from counterfoil.sources.mcp.background import Background
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.exchange import LISTEN
 from counterfoil.sources.mcp.status import Description

@@ -6,12 +6,12 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from counterfoil.background import Background
 from counterfoil.credentials.interface import AuthorizationRequiredError
 from counterfoil.protocols.mcp.headers import Mirrors
 from counterfoil.protocols.mcp.names import TASKS_EXTENSION
 from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.sources.interface import Caller, Channel, SourceError, Tool
-from counterfoil.sources.mcp.background import Background
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.dialer import Dialer
 from counterfoil.sources.mcp.discovery import Listing, list_tools

@@ -5,9 +5,9 @@ import contextlib
 import time
 from collections.abc import Callable
 
+from counterfoil.background import Background
 from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.sources.interface import Caller, Channel, SourceError
-from counterfoil.sources.mcp.background import Background
 from counterfoil.sources.mcp.dialer import Dialer
 from counterfoil.sources.mcp.endpoints import StdioEndpoint
 from counterfoil.sources.mcp.link import Link

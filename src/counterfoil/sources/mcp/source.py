@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from counterfoil import rawjson
+from counterfoil.background import Background
 from counterfoil.credentials.interface import HeaderProvider
 from counterfoil.protocols.mcp.requests import with_tasks_extension
 from counterfoil.protocols.mcp.versions import is_modern
@@ -21,7 +22,6 @@ from counterfoil.sources.interface import (
 )
 from counterfoil.sources.mcp import tasks
 from counterfoil.sources.mcp.awaited import LegacyTask, ModernTask
-from counterfoil.sources.mcp.background import Background
 from counterfoil.sources.mcp.dialer import Dialer
 from counterfoil.sources.mcp.endpoints import Endpoint
 from counterfoil.sources.mcp.exchange import Exchange, Waiter

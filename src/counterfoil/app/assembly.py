@@ -15,10 +15,7 @@ from counterfoil.config.origins import origin_of
 from counterfoil.config.policies import combine
 from counterfoil.credentials.interface import HeaderProvider
 from counterfoil.credentials.providers import header_provider
-from counterfoil.engine.engine import Engine, Settings
-from counterfoil.engine.journal import Observer
-from counterfoil.engine.server import Server
-from counterfoil.engine.toolbox import Naming, Toolbox
+from counterfoil.engine import Engine, Naming, Observer, Server, Settings, Toolbox
 from counterfoil.ledger.interface import Ledger
 from counterfoil.ledger.opening import open_ledger
 from counterfoil.operations.policy import ServerPolicy

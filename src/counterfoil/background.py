@@ -14,11 +14,12 @@ T = TypeVar("T")
 
 class Background:
     def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[Any]] = set()
+        # In the order of their start, so that cancelling them is repeatable.
+        self._tasks: dict[asyncio.Task[Any], Coroutine[Any, Any, Any]] = {}
 
     def start(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         task = asyncio.get_running_loop().create_task(work)
-        self._tasks.add(task)
+        self._tasks[task] = work
         task.add_done_callback(self._finished)
         return task
 
@@ -30,9 +31,15 @@ class Background:
         while self._tasks:
             await asyncio.wait(self._tasks)
 
+    async def close(self) -> None:
+        """Cancel them all, and those that they start meanwhile."""
+        while self._tasks:
+            self.cancel()
+            await asyncio.wait(self._tasks)
+
     def _finished(self, task: "asyncio.Task[Any]") -> None:
-        self._tasks.discard(task)
+        self._tasks.pop(task).close()  # It may have been cancelled before it began.
         error = None if task.cancelled() else task.exception()
         if error is not None:
             level = logging.DEBUG if isinstance(error, CounterfoilError) else logging.ERROR
-            log.log(level, "background work for a server failed", exc_info=error)
+            log.log(level, "Background work failed", exc_info=error)

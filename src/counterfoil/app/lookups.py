@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from counterfoil.config.assembly import build_server
+from counterfoil.app.assembly import build_server
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.loading import load
 from counterfoil.config.origins import read_origin
-from counterfoil.engine.engine import Engine
+from counterfoil.engine import Engine
 from counterfoil.operations.operation import Operation
 
 

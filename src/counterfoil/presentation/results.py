@@ -1,10 +1,9 @@
 """Turns an `Answer` into what goes to a model: an MCP reply, or plain text."""
 
 from counterfoil import rawjson
-from counterfoil.engine.answers import reply_text
-from counterfoil.engine.calls import Answer, Verdict
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.answers import Answer, Verdict, reply_text
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Reply
 

@@ -2,9 +2,11 @@
 
 import math
 import re
+from enum import StrEnum
+
+import msgspec
 
 from counterfoil import rawjson
-from counterfoil.engine.calls import Answer, Verdict
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Policy
@@ -23,6 +25,45 @@ UNRECORDED = (
 _MAX_QUOTED_CHARACTERS = 4000
 # One agent framework sends the call again when it reads these words in an error.
 _RESEND_TRIGGER = re.compile("session terminated", re.IGNORECASE)
+
+
+class Verdict(StrEnum):
+    """What kind of answer a caller gets."""
+
+    REPLY = "reply"
+    """The tool's own reply to this call: a result, an error, a question or a task."""
+    REPLAYED = "replayed"
+    """The reply to an earlier or concurrent call. The tool did not run again."""
+    SETTLED = "settled"
+    """The operation is `executed` or `failed`, and there is no reply to give."""
+    NOT_EXECUTED = "not_executed"
+    """Also a call that waits for approval: its operation is then `awaiting` it."""
+    UNCONFIRMED = "unconfirmed"
+    HELD = "held"
+    """The call repeats an unconfirmed operation and was not sent."""
+    RUNNING = "running"
+    """The wait timed out, and the work goes on because the tool detaches."""
+    KEY_CONFLICT = "key_conflict"
+    REFUSED = "refused"
+    """Nothing was recorded or sent: a failing ledger, a limit, or a call that makes no sense."""
+
+
+class Answer(msgspec.Struct):
+    """The engine's last word to one caller. `results.py` turns it into an MCP reply."""
+
+    verdict: Verdict
+    operation: Operation | None
+    """None for `REFUSED`, and for the status tool's own reply."""
+    reply: Reply | None = None
+    """The tool's reply, a lookup's result (kind `lookup`), or a server's refusal."""
+    text: str = ""
+    """Our own words for the model, leading with the outcome. Empty when all went well."""
+    replayed: bool = False
+    """The operation was started by another call than this one."""
+    cause: BaseException | None = None
+    recorded: bool = True
+    """False if the ledger could not store the reply."""
+    has_output_schema: bool = False
 
 
 def refused(why: object, cause: BaseException | None = None) -> Answer:

@@ -8,14 +8,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from counterfoil.config.assembly import assemble, build_source
+from counterfoil.app.assembly import assemble, build_source
 from counterfoil.config.dialects import POLICY_KEY
 from counterfoil.config.loading import ConfigInput, load, read_servers
 from counterfoil.config.model import Config, ServerConfig
 from counterfoil.config.origins import origin_of
 from counterfoil.config.policies import combine
 from counterfoil.connectors.settings import ConnectorSettings, read_connectors
-from counterfoil.engine.toolbox import Naming
+from counterfoil.engine import Naming
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.sessions.service import SessionService
 from counterfoil.sessions.shared import Plan, Recipe

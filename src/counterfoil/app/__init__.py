@@ -1,0 +1,1 @@
+"""Builds the engine, telemetry and connectors from a config, for every door."""

@@ -1,0 +1,1 @@
+"""One view of an operation, and the words for people and models."""
