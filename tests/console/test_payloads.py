@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from counterfoil.console.payloads import gist, legible
+from counterfoil.presentation.payloads import gist, legible
 
 
 def test_escaped_text_is_written_out_unless_it_cannot_be_seen():

@@ -55,7 +55,7 @@ class ServerReport(msgspec.Struct):
     tools: list[ToolReport] = []
 
 
-class Report(msgspec.Struct):
+class ConfigReport(msgspec.Struct):
     ok: bool = True
     files: list[str] = []
     servers: list[ServerReport] = []
@@ -91,7 +91,9 @@ def check(
         config = load(config_files, only=server)
     except ConfigError as error:
         if as_json:
-            click.echo(rawjson.dumps(Report(ok=False, findings=[Finding("error", str(error))])))
+            click.echo(
+                rawjson.dumps(ConfigReport(ok=False, findings=[Finding("error", str(error))]))
+            )
         raise
     report = asyncio.run(_examine(config, None if no_start else timeout))
     if as_json:
@@ -102,8 +104,8 @@ def check(
         sys.exit(Exit.FAILED)
 
 
-async def _examine(config: Config, timeout_s: float | None) -> Report:
-    report = Report(files=[str(file) for file in config.files])
+async def _examine(config: Config, timeout_s: float | None) -> ConfigReport:
+    report = ConfigReport(files=[str(file) for file in config.files])
     examining = (_examine_server(server, config, timeout_s) for server in config.servers.values())
     for examined, findings in await asyncio.gather(*examining):
         report.servers.append(examined)
@@ -174,7 +176,7 @@ def _remarks(treatment: Treatment) -> Iterator[str]:
             yield f"{name} {'+'.join(value)}"
 
 
-def _show_report(report: Report) -> None:
+def _show_report(report: ConfigReport) -> None:
     for file in report.files:
         show(plain("Read ", "dim"), plain(file))
     for server in report.servers:

@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from counterfoil.console.views import reply_seconds
 from counterfoil.ledger.interface import Ledger, Query
 from counterfoil.operations.ids import first_id_at
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.views import reply_seconds
 
 WINDOWS_S = {"1h": 3600, "24h": 86400, "7d": 7 * 86400}
 # With more than this in the window, the chart covers the newest of them, and says so.

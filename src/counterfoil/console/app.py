@@ -19,15 +19,16 @@ from starlette.types import ASGIApp
 from counterfoil import rawjson
 from counterfoil.app.lookups import look_up
 from counterfoil.console.activity import WINDOWS_S, activity
-from counterfoil.console.guard import Guard
+from counterfoil.console.guard import OwnPageOnly
 from counterfoil.console.search import MAX_ATTENTION, Filters, find
-from counterfoil.console.views import Action, actions_of, reason_of, view_detail, view_row
 from counterfoil.engine import Engine, OperationError
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.interface import History, LedgerError, Query
 from counterfoil.ledger.opening import is_postgres
+from counterfoil.operations.actions import Action, actions_of
 from counterfoil.operations.evidence import MAX_DETAIL_CHARACTERS, Outcome
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.views import reason_of, view_detail, view_row
 
 # Named here because on Windows `mimetypes` reads the registry, which may call a script plain text.
 _MEDIA_TYPES = {
@@ -60,7 +61,7 @@ def build_app(engine: Engine, token: str, *, by: str, config_files: Sequence[Pat
         Route("/api/operations/{id}/decisions", console.decide, methods=["POST"]),
     ]
     handlers = dict.fromkeys((CounterfoilError, msgspec.DecodeError), _explain)
-    return Guard(Starlette(routes=routes, exception_handlers=handlers), token)
+    return OwnPageOnly(Starlette(routes=routes, exception_handlers=handlers), token)
 
 
 class _Console:

@@ -30,7 +30,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class OwnPageOnly:
     """ASGI middleware. Only the page's own scripts and styles are served without the token."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:

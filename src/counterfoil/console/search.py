@@ -11,10 +11,10 @@ from uuid import UUID
 import msgspec
 from msgspec.structs import replace
 
-from counterfoil.console.views import Reason, reason_of
 from counterfoil.ledger.interface import Ledger, Query
 from counterfoil.operations.evidence import Outcome, storable
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.views import Reason, reason_of
 
 PAGE = 50
 STRETCH = 25_000

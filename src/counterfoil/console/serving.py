@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _LAST_REQUESTS_S = 2
 
 
-class _Server(uvicorn.Server):
+class _ConsoleServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
         # uvicorn's own raises the signal again afterwards, before the ledger can be closed.
@@ -76,4 +76,4 @@ async def serve(
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}/?token={token}"
     # By the loop's next turn the signals are handled, so whoever reads this may stop us.
     asyncio.get_running_loop().call_soon(announce, address)
-    await _Server(config).serve([listener])
+    await _ConsoleServer(config).serve([listener])

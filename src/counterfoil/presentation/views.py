@@ -1,20 +1,23 @@
-"""The public JSON shape of an operation and its evidence, the same through every door.
+"""The one view of an operation and its evidence, from which every door shows it.
 
-Scripts rely on it: a field may be added, and is never renamed or removed. Every field is always
-present. The stored records are free to change behind it.
+Scripts rely on its JSON: a field may be added, and is never renamed or removed. Every field is
+always present. The stored records are free to change behind it.
 """
 
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from counterfoil.ledger.interface import History
+from counterfoil.operations.actions import Attention, actions_of, attention_of
 from counterfoil.operations.evidence import MEANINGS, Evidence, Fact, Lane, Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Effect
+from counterfoil.presentation.payloads import gist, indented
 
-Attention = Literal["unconfirmed", "approval", "contradicted"]
+Reason = Literal["contradicted", "approval", "held", "unconfirmed"]
+_GIST_CHARACTERS = 140
 
 
 class OperationView(msgspec.Struct, frozen=True):
@@ -65,7 +68,7 @@ def view_operation(operation: Operation) -> OperationView:
         server=operation.server,
         tool=operation.tool,
         outcome=operation.outcome,
-        attention=_attention(operation),
+        attention=attention_of(operation),
         effect=operation.effect,
         principal=operation.principal,
         created_at=timestamp(operation.created_at),
@@ -89,6 +92,38 @@ def view_history(history: History) -> HistoryView:
     )
 
 
+def view_row(history: History) -> dict[str, Any]:
+    """The view, with what a person needs to pick it from a list."""
+    operation = history.operation
+    return msgspec.structs.asdict(view_operation(operation)) | {
+        "reason": reason_of(operation),
+        "reply_seconds": reply_seconds(operation),
+        "gist": gist(history.arguments, _GIST_CHARACTERS),
+    }
+
+
+def view_detail(history: History) -> dict[str, Any]:
+    """Payloads go as text: a browser would round a large number if it parsed them."""
+    return view_row(history) | {
+        "actions": actions_of(history.operation),
+        "reply_kind": history.operation.reply,
+        "arguments": indented(history.arguments),
+        "reply": indented(history.reply),
+        "evidence": view_history(history).evidence,
+    }
+
+
+def reason_of(operation: Operation) -> Reason | None:
+    """Why it needs a person. `held` is unconfirmed, with a caller who has asked again."""
+    attention = attention_of(operation)
+    holding = operation.holds and operation.guarding and not operation.released
+    return "held" if attention == "unconfirmed" and holding else attention
+
+
+def reply_seconds(operation: Operation) -> float | None:
+    return max(operation.outcome_at - operation.created_at, 0.0) if operation.answered else None
+
+
 def timestamp(seconds: float) -> str:
     """RFC 3339 in UTC, to the millisecond."""
     moment = datetime.fromtimestamp(seconds, UTC)
@@ -110,14 +145,6 @@ def _view_evidence(sequence: int, evidence: Evidence) -> EvidenceView:
         protocol_version=evidence.protocol_version,
         task_id=evidence.task_id,
     )
-
-
-def _attention(operation: Operation) -> Attention | None:
-    if not operation.needs_attention:
-        return None
-    if operation.contradicted:
-        return "contradicted"
-    return "approval" if operation.awaiting == "approval" else "unconfirmed"
 
 
 def _payload(stored: bytes | None) -> msgspec.Raw | None:

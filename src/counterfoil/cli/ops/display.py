@@ -9,11 +9,12 @@ import click
 from rich.text import Text
 
 from counterfoil.cli.terminal import headings, plain, show, show_table
-from counterfoil.console.payloads import gist, legible
 from counterfoil.ledger.interface import History
+from counterfoil.operations.actions import actions_of, attention_of
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation
-from counterfoil.presentation.views import EvidenceView, view_history, view_operation
+from counterfoil.presentation.payloads import gist, legible
+from counterfoil.presentation.views import EvidenceView, view_history
 from counterfoil.sources.mcp.redaction import scrub
 
 # This much of an id resolves its time to a quarter microsecond, so it is as good as unique.
@@ -32,6 +33,14 @@ _NEEDS = {
     "unconfirmed": "needs a person",
     "approval": "waits for approval",
     "contradicted": "evidence contradicts this",
+}
+_STEPS = {
+    "lookup": ("lookup {}", "ask the destination"),
+    "resolve": ("resolve {} --as executed|not_executed --why TEXT", "say what you saw"),
+    "release": ("release {}", "let a repeat run, at the risk of a second effect"),
+    "approve": ("release {}", "approve it"),
+    "deny": ("deny {}", "turn it down"),
+    "stop": ("stop {}", "stop it"),
 }
 
 
@@ -91,22 +100,12 @@ def show_history(history: History, released_by: str | None) -> None:
 
 
 def show_next_steps(operation: Operation) -> None:
-    attention, short = view_operation(operation).attention, operation.id[:SHORT_ID]
-    steps = []
-    if attention == "approval":
-        steps += [(f"release {short}", "approve it"), (f"deny {short}", "turn it down")]
-    elif attention is not None:
-        if operation.has_lookup:
-            steps.append((f"lookup {short}", "ask the destination"))
-        steps.append((f"resolve {short} --as executed|not_executed --why TEXT", "say what you saw"))
-        if operation.guarding and not (operation.released or operation.key_digest):
-            steps.append((f"release {short}", "let a repeat run, at the risk of a second effect"))
-    elif operation.outcome is Outcome.PENDING and not operation.halted:
-        steps.append((f"stop {short}", "stop it"))
+    open_question = operation.needs_attention or operation.outcome is Outcome.PENDING
+    steps = [_STEPS[action] for action in actions_of(operation) if open_question]
     if steps:
         show()
     for command, purpose in steps:
-        line = plain(f"counterfoil ops {command}{_ledger_given()}")
+        line = plain(f"counterfoil ops {command.format(operation.id[:SHORT_ID])}{_ledger_given()}")
         show(line, plain(f"  # {purpose}", "dim"), indent=2)
 
 
@@ -132,7 +131,7 @@ def _outcome(operation: Operation) -> Text:
 
 
 def _need(operation: Operation) -> Text:
-    return plain(_NEEDS.get(view_operation(operation).attention or "", ""), "yellow")
+    return plain(_NEEDS.get(attention_of(operation) or "", ""), "yellow")
 
 
 def _payload(stored: bytes | None) -> str | None:
