@@ -3,14 +3,14 @@
 import json
 import sys
 
-from counterfoil.testing.client import LEGACY, Client
+from counterfoil.testing.client import LEGACY, RawClient
 
 DENIAL = {
     "content": [{"type": "text", "text": "The call failed, so nothing was created."}],
     "isError": True,
 }
 
-desk = Client(sys.argv[1])
+desk = RawClient(sys.argv[1])
 desk.open(LEGACY)
 sent = []
 for line in sys.stdin:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from counterfoil.wire.framing import Lines
-from counterfoil.wire.sse import Event, EventParser
+from counterfoil.wire.sse import EventParser, StreamEvent
 
 CUTS = st.lists(st.integers(0, 150), max_size=30)
 
@@ -59,9 +59,9 @@ def test_events_are_the_same_however_they_arrive(cuts, newline):
     )
     parser = EventParser()
     events = feed_in_pieces(parser, stream.replace(b"\n", newline), cuts)
-    assert events == [Event("message", b"one"), Event("endpoint", b" two\nlines")]
+    assert events == [StreamEvent("message", b"one"), StreamEvent("endpoint", b" two\nlines")]
     assert (parser.last_id, parser.retry_seconds) == ("2", 0.25)
 
     parser.restart()
-    assert parser.feed(b"data: next\n\n") == [Event("message", b"next")]
+    assert parser.feed(b"data: next\n\n") == [StreamEvent("message", b"next")]
     assert parser.last_id == "2"

@@ -1,6 +1,5 @@
 """Builds a running engine from a config. Every door starts here."""
 
-import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Callable
@@ -19,6 +18,7 @@ from counterfoil.engine import Engine, Naming, Observer, Server, Settings, Toolb
 from counterfoil.ledger.interface import Ledger
 from counterfoil.ledger.opening import open_ledger
 from counterfoil.operations.policy import ServerPolicy
+from counterfoil.sources.base import Closer
 from counterfoil.sources.interface import Source
 from counterfoil.sources.mcp.endpoints import HttpEndpoint
 from counterfoil.sources.mcp.redaction import is_secret_name
@@ -75,7 +75,7 @@ def build_server(
     return Server(source, server.policy, origin=origin_of(config))
 
 
-class _Running(Struct):
+class _Configured(Struct):
     """A configured server's source, and every `Server` that has used it, the present one last."""
 
     config: ServerConfig
@@ -93,10 +93,10 @@ class Assembly:
         self.toolbox = Toolbox(engine, [])
         self.on_change: Callable[[], None] | None = None
         """Called when a server is added, or a connected service comes or goes."""
-        self._running: dict[str, _Running] = {}
+        self._running: dict[str, _Configured] = {}
         self._added: dict[str, Server] = {}
         self._connectors: ConnectorService | None = None
-        self._retiring: dict[asyncio.Task[None], McpSource] = {}
+        self._closer = Closer()
 
     @property
     def servers(self) -> list[Server]:
@@ -105,9 +105,12 @@ class Assembly:
         return [*self._own_servers(), *connected]
 
     def add(self, server: Server) -> None:
-        """Offer another server, replacing one added under its name. Its maker closes it."""
+        """Offer another server, replacing one added under its name."""
+        replaced = self._added.get(server.name)
         self._added[server.name] = server
         self._offer()
+        if replaced is not None and replaced.source is not server.source:
+            self._closer.add(replaced.source, self.engine.idle(replaced))
 
     async def reload(self, config: Config) -> None:
         """Change over at once. A replaced or removed server is closed after its calls."""
@@ -140,13 +143,11 @@ class Assembly:
         try:
             await self.engine.close()
         finally:
-            sources = [*self._retiring.values(), *(each.source for each in self._running.values())]
-            for task in self._retiring:
-                task.cancel()
-            closing = [source.close() for source in sources]
             if self._connectors:
-                closing.append(self._connectors.close())
-            await asyncio.gather(*closing)
+                self._closer.add(self._connectors)
+            for server in self._own_servers():
+                self._closer.add(server.source)
+            await self._closer.close()
 
     def _apply(self) -> None:
         for name, cause in self.config.broken.items():
@@ -160,9 +161,7 @@ class Assembly:
         }
         self.toolbox.set_servers(self.servers, self._naming())
         for running in before.values():
-            task = asyncio.create_task(self._retire(running))
-            self._retiring[task] = running.source
-            task.add_done_callback(self._retiring.pop)
+            self._closer.add(running.source, self._idle(running.servers))
 
     def _naming(self) -> Naming:
         config, options = self.config, self.config.options
@@ -175,7 +174,7 @@ class Assembly:
             always_prefix=several or options.connectors is not None,
         )
 
-    def _keep(self, before: dict[str, _Running], wanted: ServerConfig) -> _Running | None:
+    def _keep(self, before: dict[str, _Configured], wanted: ServerConfig) -> _Configured | None:
         """Take over a source that is reached in the same way, and with it the server's state."""
         running = before.get(wanted.name)
         if running is None or replace(running.config, policy=wanted.policy) != wanted:
@@ -186,10 +185,10 @@ class Assembly:
             running.servers.append(Server(running.source, wanted.policy, origin=origin))
         return before.pop(wanted.name)
 
-    def _build(self, wanted: ServerConfig) -> _Running:
+    def _build(self, wanted: ServerConfig) -> _Configured:
         source = build_source(wanted, self.config)
         server = Server(source, wanted.policy, origin=origin_of(self.config))
-        return _Running(wanted, source, [server])
+        return _Configured(wanted, source, [server])
 
     def _connector_server(self, source: Source) -> Server:
         policy = combine(self.config.layers.get(source.name, ()), ServerPolicy())
@@ -203,10 +202,9 @@ class Assembly:
         if self.on_change is not None:
             self.on_change()
 
-    async def _retire(self, running: _Running) -> None:
-        for server in running.servers:
+    async def _idle(self, servers: list[Server]) -> None:
+        for server in servers:
             await self.engine.idle(server)
-        await running.source.close()
 
 
 @asynccontextmanager

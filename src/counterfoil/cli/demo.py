@@ -12,7 +12,7 @@ from counterfoil.testing.desk import TicketDesk
 from counterfoil.testing.launch import COUNTERFOIL, DIRECT
 from counterfoil.testing.scenarios import SCENARIOS, Scenario
 from counterfoil.testing.story import conclusion, timeline
-from counterfoil.testing.trial import KEYED, PLAIN, Report, Rig, Setup
+from counterfoil.testing.trial import KEYED, PLAIN, Rig, Setup, TrialReport
 
 _ACTS = [
     *(
@@ -57,12 +57,12 @@ def demo() -> None:
         sys.exit(Exit.FAILED)
 
 
-def _play(rig: Rig, scenario: Scenario, setup: Setup) -> Report:
+def _play(rig: Rig, scenario: Scenario, setup: Setup) -> TrialReport:
     rig.desk.empty()
     return scenario.run(rig, setup)
 
 
-def _show(through: Report, direct: Report) -> None:
+def _show(through: TrialReport, direct: TrialReport) -> None:
     _row(*(click.style(head, dim=True) for head in ("Through counterfoil", "Direct, with a retry")))
     for left, right in zip_longest(_steps(through), _steps(direct), fillvalue=""):
         _row(left, right)
@@ -70,11 +70,11 @@ def _show(through: Report, direct: Report) -> None:
     click.echo(f"   {click.style('Outcome:', dim=True)} {conclusion(through)}")
 
 
-def _steps(report: Report) -> list[str]:
+def _steps(report: TrialReport) -> list[str]:
     return [click.style(f"{who:<7}", fg=_COLOURS[who]) + what for who, what in timeline(report)]
 
 
-def _count(report: Report) -> str:
+def _count(report: TrialReport) -> str:
     count = len(report.tickets)
     text = f"= {count} ticket{'' if count == 1 else 's'}{', a duplicate' * bool(report.duplicates)}"
     return click.style(text, fg="red" if report.duplicates else "green", bold=True)

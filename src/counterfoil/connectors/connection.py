@@ -6,10 +6,10 @@ The token store is the truth, and the server follows it. Changes take turns unde
 import asyncio
 import secrets
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from counterfoil.background import Background
 from counterfoil.connectors.catalog import Entry
 from counterfoil.connectors.errors import ConnectorError
 from counterfoil.credentials.login import Login
@@ -20,7 +20,8 @@ from counterfoil.protocols.copilot.connectors import (
     RuntimeServer,
     RuntimeServerStatus,
 )
-from counterfoil.sources.interface import Caller, Source, SourceError
+from counterfoil.sources.base import close_after, try_to_connect
+from counterfoil.sources.interface import Caller, Source
 from counterfoil.sources.mcp.endpoints import HttpEndpoint
 from counterfoil.sources.mcp.source import McpSource
 
@@ -41,7 +42,7 @@ _SERVER_STATUS: dict[str, RuntimeServerStatus] = {
 
 
 @dataclass(frozen=True)
-class Host:
+class Placement:
     """Where connected servers go: a session, or the gateway."""
 
     engine: Engine
@@ -60,17 +61,18 @@ class Continuation:
     id: str = field(default_factory=lambda: secrets.token_urlsafe(16))
 
 
-class Connection:
-    def __init__(self, entry: Entry, login: Login, host: Host) -> None:
+class ConnectedService:
+    def __init__(self, entry: Entry, login: Login, placement: Placement) -> None:
         self.entry = entry
         self.server: Server | None = None
         self.continuation: Continuation | None = None
         self._login = login
-        self._host = host
+        self._placement = placement
         self._source: McpSource | None = None
         self._has_tokens = False
         self._closed = False
         self._lock = asyncio.Lock()
+        self._background = Background()
 
     @property
     def is_pending(self) -> bool:
@@ -120,8 +122,7 @@ class Connection:
             if not self.is_pending:
                 await self._drop_continuation()
                 consent = await self._login.ask_consent()
-                completion = asyncio.create_task(self._complete(consent))
-                completion.add_done_callback(lambda task: task.cancelled() or task.exception())
+                completion = self._background.start(self._complete(consent))
                 self.continuation = Continuation(consent, completion)
             return self.continuation
 
@@ -166,19 +167,18 @@ class Connection:
         if not self._has_tokens or self._closed:
             return
         source = self._source or self._add_server()
-        if self._host.caller is not None and source.status.state != "connected":
-            with suppress(SourceError, TimeoutError):  # Its status tells.
-                await asyncio.wait_for(source.connect(self._host.caller), _HANDSHAKE_S)
+        if self._placement.caller is not None and source.status.state != "connected":
+            await try_to_connect(source, self._placement.caller, _HANDSHAKE_S)
 
     def _add_server(self) -> McpSource:
         self._source = McpSource(
-            self.entry.server_name(self._host.taken()),
+            self.entry.server_name(self._placement.taken()),
             HttpEndpoint(url=self.entry.url),
             credentials=self._login.headers(),
             account=self._login.settings.account,
         )
-        self.server = self._host.make_server(self._source)
-        self._host.changed()
+        self.server = self._placement.make_server(self._source)
+        self._placement.changed()
         return self._source
 
     async def _remove_server(self, drain_s: float) -> None:
@@ -187,8 +187,6 @@ class Connection:
             return
         self._source = self.server = None
         try:
-            self._host.changed()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._host.engine.idle(server), drain_s)
+            self._placement.changed()
         finally:
-            await source.close()
+            await close_after(source, self._placement.engine.idle(server), seconds=drain_s)

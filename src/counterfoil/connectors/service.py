@@ -14,7 +14,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from counterfoil.connectors.catalog import Entry, load_catalog
-from counterfoil.connectors.connection import DRAIN_S, Connection, Continuation, Host
+from counterfoil.connectors.connection import DRAIN_S, ConnectedService, Continuation, Placement
 from counterfoil.connectors.errors import ConnectorError, failing_as
 from counterfoil.connectors.settings import ConnectorSettings
 from counterfoil.credentials.interface import CredentialError
@@ -65,10 +65,12 @@ class ConnectorService:
     ) -> None:
         self._settings = settings
         self._principal = principal
-        self._host = Host(engine, lambda: on_change(self.servers), taken, make_server, caller)
+        self._placement = Placement(
+            engine, lambda: on_change(self.servers), taken, make_server, caller
+        )
         self._store = TokenStore()
         self._account: str | None = None
-        self._connections: dict[str, Connection] = {}
+        self._connections: dict[str, ConnectedService] = {}
         self._catalog: Catalog | None = None
         self._refreshed_at_ms: int | None = None
         self._loading = asyncio.Lock()
@@ -228,7 +230,7 @@ class ConnectorService:
         self._refreshed_at_ms = max(int(time.time() * 1000), (self._refreshed_at_ms or 0) + 1)
         await asyncio.shield(asyncio.gather(*(each.close(DRAIN_S) for each in before.values())))
 
-    def _new_connection(self, entry: Entry, account_id: str) -> Connection:
+    def _new_connection(self, entry: Entry, account_id: str) -> ConnectedService:
         login = Login(
             entry.name,
             entry.url,
@@ -237,7 +239,7 @@ class ConnectorService:
             store=self._store,
             advice=None if self._following else f"reconnect the connector {entry.name!r}",
         )
-        return Connection(entry, login, self._host)
+        return ConnectedService(entry, login, self._placement)
 
     async def _look(self) -> Catalog:
         with failing_as("Cannot list connectors"):
@@ -253,7 +255,7 @@ class ConnectorService:
         self._catalog = shown
         return shown
 
-    async def _find(self, account_id: str, name: str) -> Connection:
+    async def _find(self, account_id: str, name: str) -> ConnectedService:
         await self._load(account_id, again=False)
         if name not in self._connections:
             hint = suggest(name, self._connections) if self._connections else "it is empty"

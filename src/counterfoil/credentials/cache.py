@@ -11,6 +11,7 @@ from typing import Literal
 
 import msgspec
 
+from counterfoil.background import Background
 from counterfoil.credentials.headers import SecretHeaders, check_headers
 from counterfoil.credentials.interface import CredentialError, Headers
 
@@ -55,6 +56,7 @@ class HeaderCache:
         self._headers: SecretHeaders | None = None
         self._expires_at = -math.inf
         self._reason: Reason = "startup"
+        self._background = Background()
         self._refresh: asyncio.Task[Headers] | None = None
 
     def current(self) -> Headers | None:
@@ -64,9 +66,7 @@ class HeaderCache:
         if (headers := self.current()) is not None:
             return headers
         if self._refresh is None or self._refresh.done():
-            self._refresh = asyncio.create_task(self._renew())
-            # Every waiter may have left by the time it fails.
-            self._refresh.add_done_callback(lambda task: task.cancelled() or task.exception())
+            self._refresh = self._background.start(self._renew())
         refresh = self._refresh
         await asyncio.wait([refresh])
         if refresh.cancelled():
@@ -80,8 +80,7 @@ class HeaderCache:
 
     def cancel(self) -> None:
         """End a refresh that is under way. Its waiters get an error."""
-        if self._refresh is not None:
-            self._refresh.cancel()
+        self._background.cancel()
 
     async def _renew(self) -> Headers:
         reason = self._reason
@@ -89,7 +88,8 @@ class HeaderCache:
         if reason == "ttl-expired" and self._headers is not None and headers == self._headers:
             if self._reason == "auth-failed":  # They were rejected while we asked.
                 return await self._renew()
-            headers = self._headers  # So that a 401 still on its way counts against them.
+            # Keep the old object: a request that is still under way may get a 401 for it.
+            headers = self._headers
         self._headers = headers
         self._expires_at = self._clock() + ttl_s
         self._reason = "ttl-expired"

@@ -1,6 +1,5 @@
-"""The servers that a program adds to those of its config. Their sources are ours to close."""
+"""The servers that a program adds to those of its config. The assembly closes them."""
 
-import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -29,9 +28,8 @@ class AddedServers:
 
     def __init__(self, assembly: Assembly) -> None:
         self._assembly = assembly
-        self._servers: dict[str, Server] = {}
+        self._names: set[str] = set()
         self._functions: dict[str, FunctionSource] = {}
-        self._retiring: dict[asyncio.Task[None], Server] = {}
         self.answerers: dict[str, Answerer] = {}
         """By server, the callbacks of a session that the caller owns."""
         self.variables: dict[str, contextvars.Context] = {}
@@ -80,16 +78,10 @@ class AddedServers:
         for source in list(self._functions.values()):
             await source.idle()
 
-    async def close(self) -> None:
-        servers = [*self._servers.values(), *self._retiring.values()]
-        for task in self._retiring:
-            task.cancel()
-        await asyncio.gather(*(server.source.close() for server in servers))
-
     def _check_free(self, name: str) -> None:
         if not isinstance(name, str) or not name:
             raise UsageError("A server's name is a text that is not empty, such as 'desk'.")
-        if name in self._servers or name in self._assembly.config.servers:
+        if name in self._names or name in self._assembly.config.servers:
             raise UsageError(f"There is already a server named '{name}'. Choose another name.")
 
     def _layers(self, name: str, policy: Mapping[str, Any] | None) -> list[PolicyLayer]:
@@ -98,14 +90,9 @@ class AddedServers:
         return [*given, *self._assembly.config.layers.get(name, ())]
 
     def _add(self, server: Server) -> None:
-        replaced = self._servers.get(server.source.name)
-        self._servers[server.source.name] = server
+        self._names.add(server.name)
         self._assembly.add(server)
         self._name_tools()
-        if replaced is not None and replaced.source is not server.source:
-            task = asyncio.create_task(self._retire(replaced))
-            self._retiring[task] = replaced
-            task.add_done_callback(self._retiring.pop)
 
     def _name_tools(self) -> None:
         """Functions keep their own names, come first, and rename no server's tools."""
@@ -115,7 +102,3 @@ class AddedServers:
         alone = others if len(others) == 1 and not toolbox.naming.always_prefix else []
         unprefixed = frozenset([*self._functions, *alone])
         toolbox.set_servers(servers, replace(toolbox.naming, unprefixed=unprefixed))
-
-    async def _retire(self, server: Server) -> None:
-        await self._assembly.engine.idle(server)
-        await server.source.close()

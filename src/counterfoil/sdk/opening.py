@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeAlias
 
 from counterfoil.app.assembly import Assembly, assemble
@@ -40,10 +40,8 @@ async def open(
     if not isinstance(hooks, Hooks | None):
         raise UsageError("hooks takes Hooks, such as Hooks(approve=...).")
     loaded = load(config_inputs(config))
-    # The added sources end after the engine, which first cancels and records their calls.
-    async with AsyncExitStack() as sources, assemble(loaded, ledger) as assembly:
+    async with assemble(loaded, ledger) as assembly:
         added, home = AddedServers(assembly), HomeLoop(asyncio.get_running_loop())
-        sources.push_async_callback(added.close)
         drain_s = loaded.options.drain
         try:
             if listed := list(functions):

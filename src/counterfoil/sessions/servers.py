@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
@@ -20,8 +19,9 @@ from counterfoil.sessions.channel import SessionChannel
 from counterfoil.sessions.header_refresh import HeaderRefresh
 from counterfoil.sessions.journal import Emit
 from counterfoil.sessions.shared import Plan, Recipe, ServerFactory, Shared
+from counterfoil.sources.base import close_after, try_to_connect
 from counterfoil.sources.host import HOST
-from counterfoil.sources.interface import Caller, SourceError
+from counterfoil.sources.interface import Caller
 from counterfoil.sources.mcp.source import McpSource
 
 # Time for the calls of a server that is taken away to end, and for their lookups.
@@ -106,6 +106,11 @@ class _Running(msgspec.Struct):
     headers: HeaderCache | None
     first_contact: asyncio.Task[None] | None = None
 
+    async def close(self) -> None:
+        if self.headers is not None:
+            self.headers.cancel()
+        await self.source.close()
+
 
 class SessionServers:
     def __init__(
@@ -161,7 +166,7 @@ class SessionServers:
         self._off.pop(name, None)
         self._start_missing()
         if name in self._running and self._wanted[name].refresh is None:
-            await self._connect(self._running[name].source)
+            await try_to_connect(self._running[name].source, self._caller)
 
     async def ready(self) -> None:
         """Wait until each server has been tried once, so that no turn starts without its tools."""
@@ -204,12 +209,8 @@ class SessionServers:
 
     def _contact(self, running: _Running) -> asyncio.Task[None]:
         if running.first_contact is None:
-            running.first_contact = self._shared.spawn(self._connect(running.source))
+            running.first_contact = self._shared.spawn(try_to_connect(running.source, self._caller))
         return running.first_contact
-
-    async def _connect(self, source: McpSource) -> None:
-        with suppress(SourceError):  # its status has the cause
-            await source.connect(self._caller)
 
     def _state(self, name: str) -> ServerState:
         wanted, running = self._wanted[name], self._running.get(name)
@@ -229,19 +230,8 @@ class SessionServers:
         running.source.on_status = None
         if running.first_contact is not None:
             running.first_contact.cancel()
-        return self._shared.spawn(self._drain_and_close(running, drain_s))
-
-    async def _drain_and_close(self, running: _Running, drain_s: float) -> None:
         ends = (self._shared.engine.idle(running.server), self._shared.closing.wait())
-        waits = [asyncio.ensure_future(end) for end in ends]
-        try:
-            await asyncio.wait(waits, timeout=drain_s, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
-            if running.headers is not None:
-                running.headers.cancel()
-            await running.source.close()
+        return self._shared.spawn(close_after(running, *ends, seconds=drain_s))
 
 
 def status_of(source: McpSource) -> tuple[ServerStatus, str | None]:

@@ -18,12 +18,15 @@ from mcp.shared.exceptions import (
     RequestTimeoutError,
     SessionNotFoundError,
 )
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 from counterfoil import rawjson
-from counterfoil.operations.policy import ADVERTISED_POLICY
+from counterfoil.background import Background
+from counterfoil.sources.base import BaseSource
 from counterfoil.sources.function_context import UsageError
 from counterfoil.sources.interface import Caller, Listener, Reply, SourceError, Tool, ToolRequest
+from counterfoil.sources.mcp.discovery import read_tool
+from counterfoil.sources.mcp.replies import read_result
 
 # The client makes these up for a 502, a broken stream or a garbled body, so they prove nothing.
 _MAYBE_LOCAL = frozenset({-32000, -32001, -32600, -32601, -32603, -32700})
@@ -40,17 +43,15 @@ _RAW_RESULT: TypeAdapter[Any] = TypeAdapter(dict[str, Any])
 _INPUT_REQUEST: TypeAdapter[types.InputRequest] = TypeAdapter(types.InputRequest)
 
 
-class ClientSessionSource:
-    account = ""
+class ClientSessionSource(BaseSource):
     identity = "client session"
 
     def __init__(self, name: str, session: Client | ClientSession) -> None:
         self.name = name
         self._session = _connected(session)
-        self._tools: Mapping[str, Tool] | None = None
         self._in_doubt = False
         self._request_ids = itertools.count(1)
-        self._open: set[_Attempt] = set()
+        self._calls = Background(quiet=True)
 
     def is_ready(self, caller: Caller) -> bool:
         return self._tools is not None and not self._in_doubt
@@ -59,9 +60,6 @@ class ClientSessionSource:
         """Check with a listing that the session still works, so a dead one is sent no call."""
         if not self.is_ready(caller):
             await self.discover(caller)
-
-    def snapshot(self, caller: Caller) -> Mapping[str, Tool] | None:
-        return self._tools
 
     async def discover(self, caller: Caller) -> Mapping[str, Tool]:
         try:
@@ -75,21 +73,12 @@ class ClientSessionSource:
         self._in_doubt = False
         return self._tools
 
-    def prepare(self, request: ToolRequest, listener: Listener) -> "_Attempt":
-        return _Attempt(self, request, listener)
-
-    async def poll_task(self, task_id: str, caller: Caller) -> Reply | float:
-        raise SourceError("An mcp client session cannot poll tasks.")
-
-    def take_restart_notice(self, caller: Caller) -> bool:
-        return False
+    def prepare(self, request: ToolRequest, listener: Listener) -> "_SessionAttempt":
+        return _SessionAttempt(self, request, listener)
 
     async def close(self) -> None:
         """End our own requests, and leave the session open."""
-        tasks = [attempt.task for attempt in self._open if attempt.task is not None]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._calls.close()
 
     async def answer(self, method: str, params: bytes) -> bytes:
         """Put a tool's question to the callbacks that the owner gave the session."""
@@ -100,21 +89,21 @@ class ClientSessionSource:
         response = await self._session.dispatch_input_request(context, request)
         if isinstance(response, types.ErrorData):
             raise SourceError(f"The session '{self.name}' has no answer to {method}.")
-        return response.model_dump_json(by_alias=True, exclude_none=True).encode()
+        return _as_json(response)
 
     async def _list_tools(self) -> dict[str, Tool]:
         tools: dict[str, Tool] = {}
         params = None
         for _ in range(_MAX_PAGES):
             page = await self._session.list_tools(params=params)
-            tools.update((tool.name, _describe(tool)) for tool in page.tools)
+            tools.update((tool.name, read_tool(_as_json(tool))) for tool in page.tools)
             if not page.next_cursor:
                 return tools
             params = types.PaginatedRequestParams(cursor=page.next_cursor)
         raise SourceError(f"The listing has more than {_MAX_PAGES} pages.")
 
 
-class _Attempt:
+class _SessionAttempt:
     def __init__(
         self, source: ClientSessionSource, request: ToolRequest, listener: Listener
     ) -> None:
@@ -124,11 +113,10 @@ class _Attempt:
         self._source = source
         self._request = request
         self._listener: Listener | None = listener
-        self._exposed = False
+        self._sent = False
 
     def send(self) -> None:
-        self.task = asyncio.create_task(self._call())
-        self._source._open.add(self)
+        self.task = self._source._calls.start(self._call())
         self.task.add_done_callback(self._report)
 
     def cancel(self, reason: str) -> None:
@@ -144,7 +132,7 @@ class _Attempt:
         params["name"] = self._request.name
         params["arguments"] = rawjson.loads(self._request.arguments or b"{}")
         request = types.CallToolRequest(params=types.CallToolRequestParams.model_validate(params))
-        self._exposed = True
+        self._sent = True
         result: dict[str, Any] = await self._source._session.send_request(
             request, _RAW_RESULT, progress_callback=self._progress
         )
@@ -157,17 +145,16 @@ class _Attempt:
             channel.notify("notifications/progress", rawjson.dumps(params))
 
     def _report(self, task: asyncio.Task[dict[str, Any]]) -> None:
-        self._source._open.discard(self)
         error = None if task.cancelled() else task.exception()
         listener, self._listener = self._listener, None
         if listener is None:
             return
-        if not self._exposed:
+        if not self._sent:
             listener.refused(_because("The call never reached the session", error), retry=False)
         elif task.cancelled():
             listener.lost(SourceError("The session was told to cancel, and drops any late reply."))
         elif error is None:
-            listener.replied(_reply(task.result()))
+            listener.replied(read_result(rawjson.dumps(task.result())))
         else:
             self._report_error(error, listener)
 
@@ -179,8 +166,7 @@ class _Attempt:
             self._source._in_doubt = True
             listener.lost(_because("The session gave no reply", error))
         elif isinstance(error, MCPError):
-            body = error.error.model_dump_json(by_alias=True, exclude_none=True).encode()
-            reply = Reply("rpc_error", body)
+            reply = Reply("rpc_error", _as_json(error.error))
             if error.code in _REFUSALS:
                 cause = _because("The server turned the call away", error)
                 listener.refused(cause, retry=False, reply=reply)
@@ -215,22 +201,5 @@ def _because(what: str, error: BaseException | None) -> SourceError:
     return cause
 
 
-def _reply(result: dict[str, Any]) -> Reply:
-    body = rawjson.dumps(result)
-    if result.get("resultType") == "input_required":
-        return Reply("input_required", body)
-    if result.get("resultType") == "task":
-        return Reply("task", body, task_id=str(result.get("taskId")))
-    return Reply("tool_error" if result.get("isError") else "result", body)
-
-
-def _describe(tool: types.Tool) -> Tool:
-    hints = tool.annotations or types.ToolAnnotations()
-    return Tool(
-        tool.name,
-        tool.model_dump_json(by_alias=True, exclude_none=True).encode(),
-        read_only_hint=hints.read_only_hint is True,
-        idempotent_hint=hints.idempotent_hint is True,
-        has_output_schema=tool.output_schema is not None,
-        advertised_policy=(tool.meta or {}).get(ADVERTISED_POLICY),
-    )
+def _as_json(model: BaseModel) -> bytes:
+    return model.model_dump_json(by_alias=True, exclude_none=True).encode()

@@ -16,6 +16,7 @@ from typing import Any, Literal
 from pydantic_core import to_json
 
 from counterfoil import rawjson
+from counterfoil.background import Background
 from counterfoil.sources.function_context import Cancelled, Failed, Lost, NotRun, ToolContext
 from counterfoil.sources.function_tool import FunctionTool
 from counterfoil.sources.threads import run_in_thread
@@ -23,11 +24,11 @@ from counterfoil.sources.threads import run_in_thread
 logger = logging.getLogger(__name__)
 
 # The loop holds tasks weakly, and a run may outlive everyone who knows of it.
-_running: set[asyncio.Task[None]] = set()
+_runs = Background(quiet=True)
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class RunEnd:
     """How one run ended."""
 
     kind: Literal["result", "failed", "not_run", "lost", "cancelled"]
@@ -59,13 +60,12 @@ class FunctionRun:
         tool: FunctionTool[..., Any],
         arguments: bytes | None,
         context: ToolContext,
-        done: Callable[[Ending], None],
+        done: Callable[[RunEnd], None],
     ) -> None:
         self._tool = tool
         self._arguments = arguments or b"{}"
         self._context = context
         self._done = done
-        self._loop = asyncio.get_running_loop()
         self._task: asyncio.Task[None] | None = None
         self._entered = False
         self._in_thread = False
@@ -73,8 +73,7 @@ class FunctionRun:
 
     def start(self, variables: contextvars.Context | None = None) -> None:
         """Begin on the next turn of the loop, with these context variables or the present ones."""
-        self._task = self._loop.create_task(self._run(), context=variables)
-        _running.add(self._task)
+        self._task = _runs.start(self._run(), variables)
         self._task.add_done_callback(self._task_ended)
 
     def cancel(self, reason: str) -> None:
@@ -120,55 +119,54 @@ class FunctionRun:
             self._context.cancellation.raise_if_cancelled()
         return await awaitable
 
-    def _judge(self, error: BaseException) -> Ending:
+    def _judge(self, error: BaseException) -> RunEnd:
         kind = type(error).__name__
         if isinstance(error, NotRun):
-            return Ending("not_run", str(error) or "The function declined to run.", error=error)
+            return RunEnd("not_run", str(error) or "The function declined to run.", error=error)
         if isinstance(error, Lost):
-            return Ending("lost", str(error) or "The function lost its reply.", error=error)
+            return RunEnd("lost", str(error) or "The function lost its reply.", error=error)
         if isinstance(error, Cancelled) and self._context.cancellation.cancelled:
-            return Ending("cancelled", str(error), error=error)
+            return RunEnd("cancelled", str(error), error=error)
         if isinstance(error, (Failed, *self._tool.failures)):
-            return Ending("failed", str(error) or kind, error=error)
+            return RunEnd("failed", str(error) or kind, error=error)
         # Its text may hold a URL with a token, so the log gets the place and not the words.
         place = traceback.extract_tb(error.__traceback__)[-1]
         logger.warning("%s raised %s at %s:%s", self._tool.name, kind, place.filename, place.lineno)
         only_reads = self._tool.policy.get("effect") == "read"
         plain_failure = only_reads and "effect_when" not in self._tool.policy
         text = f"The function raised {kind}."
-        return Ending("failed" if plain_failure else "lost", text, error=error)
+        return RunEnd("failed" if plain_failure else "lost", text, error=error)
 
     def _task_ended(self, task: asyncio.Task[None]) -> None:
         """Covers a cancelled task, including one that never took its first step."""
-        _running.discard(task)
         if self._ended:
             return
         error = None if task.cancelled() else task.exception()
         asked = not self._context.cancellation.cancel("shutdown")
         if not self._entered:
-            self._end(Ending("not_run", "The call was cancelled before the function began."))
+            self._end(RunEnd("not_run", "The call was cancelled before the function began."))
         elif asked and error is None and task.cancelling() and not self._thread_may_live():
-            self._end(Ending("cancelled", "The function was cancelled."))
+            self._end(RunEnd("cancelled", "The function was cancelled."))
         else:
-            self._end(Ending("lost", "The function was interrupted.", error=error))
+            self._end(RunEnd("lost", "The function was interrupted.", error=error))
 
     def _thread_may_live(self) -> bool:
         return not inspect.iscoroutinefunction(self._tool.function)
 
-    def _end(self, ending: Ending) -> None:
+    def _end(self, ending: RunEnd) -> None:
         self._ended = True
         self._context.cancellation.cancel("finished")
         self._done(ending)
 
 
-def _returned(value: object) -> Ending:
+def _returned(value: object) -> RunEnd:
     """The function has run, so no value may turn its success into an error."""
     if value is None:
-        return Ending("result", "")
+        return RunEnd("result", "")
     if isinstance(value, str):
-        return Ending("result", value, rawjson.dumps(value))
+        return RunEnd("result", value, rawjson.dumps(value))
     try:
         data = to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=str)
     except Exception:
-        return Ending("result", f"Done. The {type(value).__name__} it returned has no JSON form.")
-    return Ending("result", data.decode(), data)
+        return RunEnd("result", f"Done. The {type(value).__name__} it returned has no JSON form.")
+    return RunEnd("result", data.decode(), data)

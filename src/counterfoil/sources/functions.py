@@ -9,11 +9,11 @@ from typing import Any
 
 from counterfoil import rawjson
 from counterfoil.operations.policy import PolicyFields
-from counterfoil.sources.declared import DeclaredSource
+from counterfoil.sources.base import BaseSource
 from counterfoil.sources.function_context import FunctionError, ToolContext, UsageError
-from counterfoil.sources.function_run import Ending, FunctionRun
+from counterfoil.sources.function_run import FunctionRun, RunEnd
 from counterfoil.sources.function_tool import KEY_ARGUMENT, FunctionTool
-from counterfoil.sources.interface import Caller, Listener, Reply, Tool, ToolRequest
+from counterfoil.sources.interface import Listener, Reply, Tool, ToolRequest
 from counterfoil.sources.threads import call_sync_or_async
 
 _IDLE_POLL_S = 0.01
@@ -30,10 +30,9 @@ def tools_by_name(tools: Iterable[FunctionTool[..., Any]]) -> dict[str, Function
     return named
 
 
-class FunctionSource(DeclaredSource):
+class FunctionSource(BaseSource):
     """Each lookup is served as one more tool, which `policies` hides."""
 
-    account = ""
     identity = "python functions"
 
     def __init__(self, name: str, variables: Mapping[str, contextvars.Context]) -> None:
@@ -43,7 +42,7 @@ class FunctionSource(DeclaredSource):
         self._functions: dict[str, FunctionTool[..., Any]] = {}
         self._tools: dict[str, Tool] = {}
         self._request_ids = itertools.count(1)
-        self._open: set[_Attempt] = set()
+        self._open: set[_FunctionAttempt] = set()
 
     def add(self, tools: Mapping[str, FunctionTool[..., Any]]) -> None:
         """Serve what `tools_by_name` gave: all of it, or none if a name is taken."""
@@ -57,14 +56,8 @@ class FunctionSource(DeclaredSource):
         """What the functions' authors declared, as the `tools` of a `ServerPolicy`."""
         return {name: tool.policy for name, tool in self._functions.items()}
 
-    def is_ready(self, caller: Caller) -> bool:
-        return True
-
-    async def connect(self, caller: Caller) -> None:
-        """There is nothing to connect to."""
-
-    def prepare(self, request: ToolRequest, listener: Listener) -> "_Attempt":
-        return _Attempt(self, request, listener)
+    def prepare(self, request: ToolRequest, listener: Listener) -> "_FunctionAttempt":
+        return _FunctionAttempt(self, request, listener)
 
     async def idle(self) -> None:
         """Wait until every function has ended, the cancelled ones too."""
@@ -77,7 +70,7 @@ class FunctionSource(DeclaredSource):
         await asyncio.sleep(0)  # lets the cancelled functions begin their cleanup
 
 
-class _Attempt:
+class _FunctionAttempt:
     protocol_version = None
 
     def __init__(self, source: FunctionSource, request: ToolRequest, listener: Listener) -> None:
@@ -92,7 +85,7 @@ class _Attempt:
         request = self._request
         tool = self._source._functions.get(request.name)
         if tool is None:
-            self._report(Ending("not_run", f"There is no function named '{request.name}'."))
+            self._report(RunEnd("not_run", f"There is no function named '{request.name}'."))
             return
         context = ToolContext(
             operation_id=request.operation_id,
@@ -114,9 +107,9 @@ class _Attempt:
 
     def close(self) -> None:
         self.cancel("shutdown")
-        self._report(Ending("lost", "counterfoil closed while the function was running."))
+        self._report(RunEnd("lost", "counterfoil closed while the function was running."))
 
-    def _report(self, ending: Ending) -> None:
+    def _report(self, ending: RunEnd) -> None:
         self._source._open.discard(self)
         listener, self._listener = self._listener, None
         if listener is None:

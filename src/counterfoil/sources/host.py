@@ -19,7 +19,7 @@ from counterfoil.protocols.copilot.events import (
 from counterfoil.protocols.copilot.sessions import ToolDefinition
 from counterfoil.protocols.copilot.tools import ToolAnswerParams, ToolResult
 from counterfoil.rawjson import Raw
-from counterfoil.sources.declared import DeclaredSource
+from counterfoil.sources.base import BaseSource
 from counterfoil.sources.interface import Caller, Listener, Reply, SourceError, Tool, ToolRequest
 
 HOST = "host"
@@ -87,11 +87,10 @@ def _as_tool(definition: ToolDefinition) -> Tool:
     return Tool(definition.name, rawjson.dumps(described))
 
 
-class HostSource(DeclaredSource):
+class HostSource(BaseSource):
     """The tools of all hosts attached to one session."""
 
     name = HOST
-    account = ""
 
     def __init__(self, session_id: str, emit: Callable[[Message], object]) -> None:
         self.identity = session_id
@@ -101,7 +100,7 @@ class HostSource(DeclaredSource):
         self._emit = emit
         self._by_host: dict[Hashable, dict[str, Tool]] = {}
         self._tools: dict[str, Tool] = {}
-        self._open: dict[str, _Attempt] = {}
+        self._open: dict[str, _HostAttempt] = {}
 
     def declare(self, host: Hashable, definitions: Iterable[ToolDefinition]) -> None:
         """Replace one host's tools. Requests that no host can answer any more are lost."""
@@ -148,14 +147,14 @@ class HostSource(DeclaredSource):
         if not self._tools:
             raise SourceError("no host with tools is attached to the session")
 
-    def prepare(self, request: ToolRequest, listener: Listener) -> "_Attempt":
-        return _Attempt(self, request, listener)
+    def prepare(self, request: ToolRequest, listener: Listener) -> "_HostAttempt":
+        return _HostAttempt(self, request, listener)
 
     async def close(self) -> None:
         self._by_host, self._tools = {}, {}
         self.lose_all("the session ended before the host answered")
 
-    def _send(self, attempt: "_Attempt") -> None:
+    def _send(self, attempt: "_HostAttempt") -> None:
         request = attempt.request
         attempt.hosts = {host for host, tools in self._by_host.items() if request.name in tools}
         if not attempt.hosts:
@@ -178,7 +177,7 @@ class HostSource(DeclaredSource):
             )
         )
 
-    def _end(self, attempt: "_Attempt") -> bool:
+    def _end(self, attempt: "_HostAttempt") -> bool:
         if self._open.pop(attempt.request_id, None) is None:
             return False
         if attempt.deadline is not None:
@@ -187,7 +186,7 @@ class HostSource(DeclaredSource):
         return True
 
     def _drop(
-        self, attempt: "_Attempt", host: Hashable, cause: SourceError, *, unrun: bool = False
+        self, attempt: "_HostAttempt", host: Hashable, cause: SourceError, *, unrun: bool = False
     ) -> bool:
         """One host will give no reply. That says nothing of the others that got the request."""
         attempt.hosts.discard(host)
@@ -200,12 +199,12 @@ class HostSource(DeclaredSource):
             attempt.listener.refused(cause, retry=False)
         return True
 
-    def _lose(self, attempt: "_Attempt", why: str) -> None:
+    def _lose(self, attempt: "_HostAttempt", why: str) -> None:
         if self._end(attempt):
             attempt.listener.lost(SourceError(why))
 
 
-class _Attempt:
+class _HostAttempt:
     protocol_version = None
 
     def __init__(self, source: HostSource, request: ToolRequest, listener: Listener) -> None:
@@ -215,7 +214,7 @@ class _Attempt:
         self.hosts: set[Hashable] = set()
         """Those that were sent the request and have a handler for it."""
         self.may_have_run = False
-        """In a host that is no longer among them."""
+        """Whether a host that has left `hosts` without a reply may have run it."""
         self.deadline: asyncio.TimerHandle | None = None
         self._source = source
 

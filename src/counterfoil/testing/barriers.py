@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from counterfoil.testing.journal import DEADLINE_S, POLL_S, Journal, wait_until
+from counterfoil.testing.journal import DEADLINE_S, POLL_S, KitJournal, wait_until
 
 GO = "go"
 
@@ -19,7 +19,7 @@ ABANDONED_AFTER_S = 5 * DEADLINE_S
 class Barrier:
     """One armed barrier."""
 
-    def __init__(self, journal: Journal, number: int, point: str, ignores_cancel: bool) -> None:
+    def __init__(self, journal: KitJournal, number: int, point: str, ignores_cancel: bool) -> None:
         self._journal = journal
         self._number = number
         self.point = point
@@ -67,7 +67,7 @@ class Barriers:
     """The barriers of every process that opens the same directory."""
 
     def __init__(self, directory: str | Path) -> None:
-        self.journal = Journal(Path(directory))
+        self.journal = KitJournal(Path(directory))
 
     @property
     def directory(self) -> Path:

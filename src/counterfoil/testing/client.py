@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from counterfoil.testing.journal import DEADLINE_S, KitError
-from counterfoil.testing.links import HttpLink, Message, Program, StdioLink
+from counterfoil.testing.links import HttpLink, Message, PipeLink, Program
 from counterfoil.version import __version__
 
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
@@ -23,14 +23,14 @@ Reply = Future[Message | None]
 """Resolves to None if the connection is lost first."""
 
 
-class Client:
+class RawClient:
     def __init__(self, target: Program | str, ids: Iterator[int] | None = None) -> None:
         """`target` is a program that speaks on stdio, or a URL."""
         self.version: str | None = None
         self._ids = ids or itertools.count(1)
         self._replies: dict[object, Reply] = {}
         self.lost = False
-        self._link = HttpLink(target, self) if isinstance(target, str) else StdioLink(target, self)
+        self._link = HttpLink(target, self) if isinstance(target, str) else PipeLink(target, self)
 
     def open(self, version: str) -> None:
         """Shake hands. A server that refuses the handshake is spoken to without one."""

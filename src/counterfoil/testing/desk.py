@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 from counterfoil.destination import Keys
 from counterfoil.operations.policy import ADVERTISED_POLICY
 from counterfoil.testing.barriers import Barrier, Barriers
-from counterfoil.testing.journal import Event, KitError, open_database
+from counterfoil.testing.journal import KitError, KitEvent, open_database
 
 KEYS = Keys("create_ticket")
 POLICY = {"tools": {"create_ticket": KEYS.advertise("find_ticket")[ADVERTISED_POLICY]}}
@@ -144,7 +144,7 @@ class TicketDesk:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _events(self) -> list[Event]:
+    def _events(self) -> list[KitEvent]:
         return [event for event in self.barriers.journal.events() if event.place == "server"]
 
     def _end_process(self) -> None:

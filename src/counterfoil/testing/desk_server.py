@@ -19,6 +19,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from typing_extensions import TypedDict
 
+from counterfoil.background import Background
 from counterfoil.destination import DestinationError, Finding
 from counterfoil.testing.barriers import Barriers
 from counterfoil.testing.desk import KEYS, SCHEMA
@@ -48,7 +49,7 @@ class Clerk:
     def __init__(self, directory: Path) -> None:
         self._barriers = Barriers(directory)
         self._db = open_database(directory / "desk.db", SCHEMA)
-        self._workers: set[asyncio.Task[Created]] = set()
+        self._workers = Background(quiet=True)
         KEYS.create_table(self._db)
 
     async def create(self, tool: str, title: str, key: str | None, ctx: Context) -> Created:
@@ -65,8 +66,7 @@ class Clerk:
             trace_id=trace_id,
         )
         job = Job(arrival, title, key, trace_id)
-        worker = asyncio.create_task(self._work(job))
-        self._workers.add(worker)
+        worker = self._workers.start(self._work(job))
         worker.add_done_callback(lambda _: self._ended(job, worker))
         try:
             return await asyncio.shield(worker)
@@ -91,7 +91,7 @@ class Clerk:
 
     async def finish(self) -> None:
         """Wait for the work that outlived its client."""
-        await asyncio.gather(*self._workers, return_exceptions=True)
+        await self._workers.wait()
 
     async def _work(self, job: Job) -> Created:
         await self._pass(job)
@@ -119,7 +119,6 @@ class Clerk:
             await passage.pause()
 
     def _ended(self, job: Job, worker: asyncio.Task[Created]) -> None:
-        self._workers.discard(worker)
         how = "stopped" if worker.cancelled() else "refused" if worker.exception() else "finished"
         self._note(job, "ended", ended=how)
 

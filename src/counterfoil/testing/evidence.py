@@ -19,7 +19,7 @@ from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.interface import History, Query
 from counterfoil.ledger.opening import is_postgres, open_ledger
 from counterfoil.operations.evidence import Fact
-from counterfoil.testing.journal import Event, Journal
+from counterfoil.testing.journal import KitEvent, KitJournal
 from counterfoil.testing.told import Claim, is_true
 from counterfoil.version import __version__
 
@@ -56,7 +56,7 @@ class EvidenceRecord(msgspec.Struct, frozen=True, kw_only=True):
     effects: int | None
     lookups: list[str]
     status_shown: Claim | None
-    events: list[Event]
+    events: list[KitEvent]
     """What the caller, the proxy and the server saw, in one logical order."""
     ledger: list[dict[str, Any]]
     """The gateway's own evidence, in its order."""
@@ -90,7 +90,7 @@ def find_history(ledger: str, trace_id: str, replayed_from: str | None = None) -
 
 
 def gather_evidence(
-    journal: Journal,
+    journal: KitJournal,
     read_history: Callable[[], History | None],
     trace_id: str,
     effects: Callable[[], int] | None,
@@ -112,7 +112,7 @@ def gather_evidence(
 
 
 def build_record(
-    journal: list[Event], history: History | None, trace_id: str, effects: int | None
+    journal: list[KitEvent], history: History | None, trace_id: str, effects: int | None
 ) -> EvidenceRecord:
     events = _events_of(journal, {trace_id} | (_traces(history) if history else set()))
     ledger = history.evidence if history else []
@@ -158,7 +158,7 @@ def _traces(history: History) -> set[str]:
     return {history.operation.trace_id} | {e.trace_id for e in history.evidence if e.trace_id}
 
 
-def _events_of(journal: list[Event], traces: set[str]) -> list[Event]:
+def _events_of(journal: list[KitEvent], traces: set[str]) -> list[KitEvent]:
     """The events of these traces, and those among them that cannot name a trace."""
     journal = [*_with_checkpoints_traced(journal)]
     traced = [event.sequence for event in journal if event.data.get("trace_id") in traces]
@@ -170,10 +170,10 @@ def _events_of(journal: list[Event], traces: set[str]) -> list[Event]:
     ]
 
 
-def _with_checkpoints_traced(journal: list[Event]) -> Iterator[Event]:
+def _with_checkpoints_traced(journal: list[KitEvent]) -> Iterator[KitEvent]:
     """A checkpoint cannot know its call. It is taken for the latest that the server is running."""
-    running: list[Event] = []
-    caught: dict[int, Event] = {}
+    running: list[KitEvent] = []
+    caught: dict[int, KitEvent] = {}
     for event in journal:
         data = event.data
         if (event.place, event.kind) == ("proxy", "forwarded"):
@@ -190,7 +190,7 @@ def _with_checkpoints_traced(journal: list[Event]) -> Iterator[Event]:
         yield event
 
 
-def _killed_waiting(events: list[Event], trace_id: str) -> bool:
+def _killed_waiting(events: list[KitEvent], trace_id: str) -> bool:
     """Whether the gateway died between the call and the first thing that its caller heard."""
     waiting = False
     for event in events:
@@ -201,7 +201,7 @@ def _killed_waiting(events: list[Event], trace_id: str) -> bool:
     return False
 
 
-def _worker(events: list[Event]) -> Worker | None:
+def _worker(events: list[KitEvent]) -> Worker | None:
     """How the first attempt that reached the server ended."""
     for event in events:
         if event.kind == "ended":
@@ -234,11 +234,11 @@ def _gaps(record: EvidenceRecord) -> Iterator[str]:
         )
 
 
-def _breaks(record: EvidenceRecord, journal: list[Event]) -> Iterator[str]:
+def _breaks(record: EvidenceRecord, journal: list[KitEvent]) -> Iterator[str]:
     """Every attempt in the ledger must have been seen to arrive, in the call's trace."""
     first = record.events[0].sequence if record.events else 0
 
-    def arrivals(events: list[Event]) -> set[tuple[str, object]]:
+    def arrivals(events: list[KitEvent]) -> set[tuple[str, object]]:
         later = (event for event in events if event.sequence > first)
         return {(e.place, e.data["request_id"]) for e in later if e.kind == "arrived"}
 

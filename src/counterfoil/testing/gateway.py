@@ -10,9 +10,9 @@ from typing import Any, Protocol, Self
 
 from counterfoil.ledger.interface import History
 from counterfoil.testing.barriers import Barriers
-from counterfoil.testing.client import LEGACY, Client
+from counterfoil.testing.client import LEGACY, RawClient
 from counterfoil.testing.evidence import EvidenceRecord, find_history, gather_evidence
-from counterfoil.testing.journal import DEADLINE_S, Journal, KitError
+from counterfoil.testing.journal import DEADLINE_S, KitError, KitJournal
 from counterfoil.testing.launch import COUNTERFOIL, DIRECT, launch
 from counterfoil.testing.told import Told, read_status, read_told
 
@@ -22,7 +22,7 @@ STATUS_TOOL = "counterfoil_status"
 _ASK_EVERY_S = 0.05
 
 
-class Server(Protocol):
+class HasEntry(Protocol):
     @property
     def entry(self) -> Mapping[str, Any]: ...
 
@@ -30,7 +30,7 @@ class Server(Protocol):
 class Call:
     """A tool call that has been sent. Each has a request id and a trace of its own."""
 
-    def __init__(self, client: Client, journal: Journal, params: dict[str, Any]) -> None:
+    def __init__(self, client: RawClient, journal: KitJournal, params: dict[str, Any]) -> None:
         self._client = client
         self._journal = journal
         self.request_id = client.next_id()
@@ -80,7 +80,7 @@ class Gateway:
         self,
         barriers: Barriers,
         directory: str | Path,
-        server: Server | Mapping[str, Any],
+        server: HasEntry | Mapping[str, Any],
         policy: Mapping[str, Any] | None = None,
         *,
         protocol_version: str = LEGACY,
@@ -187,7 +187,7 @@ class Gateway:
 
     def _start(self) -> None:
         self._program, target = self._launch()
-        self._client = Client(target, self._ids)
+        self._client = RawClient(target, self._ids)
         try:
             self._client.open(self._version)
             self.tools = self._client.list_tools()

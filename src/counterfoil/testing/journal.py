@@ -37,7 +37,7 @@ class KitError(CounterfoilError):
 
 
 @dataclass(frozen=True)
-class Event:
+class KitEvent:
     sequence: int
     place: str
     """Who saw it: `caller`, `proxy` or `server`."""
@@ -74,7 +74,7 @@ def open_database(path: Path, schema: str) -> sqlite3.Connection:
     return db
 
 
-class Journal:
+class KitJournal:
     """The events and barriers under one directory. Any thread may use it."""
 
     def __init__(self, directory: Path) -> None:
@@ -90,9 +90,11 @@ class Journal:
         sql = "INSERT INTO events (place, kind, data) VALUES (?, ?, ?) RETURNING sequence"
         return int(self.execute(sql, place, kind, json.dumps(data))[0][0])
 
-    def events(self, after: int = 0) -> list[Event]:
+    def events(self, after: int = 0) -> list[KitEvent]:
         rows = self.execute("SELECT * FROM events WHERE sequence > ? ORDER BY sequence", after)
-        return [Event(number, place, kind, json.loads(data)) for number, place, kind, data in rows]
+        return [
+            KitEvent(number, place, kind, json.loads(data)) for number, place, kind, data in rows
+        ]
 
     def close(self) -> None:
         with self._lock:

@@ -23,7 +23,7 @@ Message = dict[str, Any]
 _EXIT_S = 5.0
 
 
-class Listener(Protocol):
+class LinkListener(Protocol):
     def receive(self, message: Message) -> None: ...
 
     def lose(self, request_id: object = None) -> None:
@@ -73,8 +73,8 @@ class Program:
             self.kill()
 
 
-class StdioLink:
-    def __init__(self, program: Program, listener: Listener) -> None:
+class PipeLink:
+    def __init__(self, program: Program, listener: LinkListener) -> None:
         self._stdin = cast(IO[bytes], program.process.stdin)
         self._listener = listener
         stdout = program.process.stdout
@@ -97,7 +97,7 @@ class StdioLink:
 class HttpLink:
     """Streamable HTTP, with a connection and a thread for each request."""
 
-    def __init__(self, url: str, listener: Listener) -> None:
+    def __init__(self, url: str, listener: LinkListener) -> None:
         self._url = urlsplit(url)
         self._listener = listener
         self._session: str | None = None

@@ -12,6 +12,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
+from counterfoil.background import Background
 from counterfoil.testing.barriers import Passage
 from counterfoil.testing.tap import (
     CUT,
@@ -42,7 +43,7 @@ class HttpProxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.url = parts._replace(scheme="http", netloc=address).geturl()
-        self._relays: set[asyncio.Task[web.StreamResponse]] = set()
+        self._relays = Background()
         self._closing = asyncio.Event()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -70,8 +71,7 @@ class HttpProxy:
             await runner.setup()
             await web.SockSite(runner, self._listener).start()
             await self._closing.wait()
-            for relay in self._relays:
-                relay.cancel()
+            self._relays.cancel()
             await runner.cleanup()
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -79,9 +79,7 @@ class HttpProxy:
         call = self._tap.from_client(
             read_message(body), header("Mcp-Session-Id"), header("MCP-Protocol-Version")
         )
-        relay = asyncio.create_task(self._relay(request, body, call))
-        self._relays.add(relay)
-        relay.add_done_callback(self._relays.discard)
+        relay = self._relays.start(self._relay(request, body, call))
         try:
             return await asyncio.shield(relay)
         except asyncio.CancelledError:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from counterfoil.testing.trial import Report, Rig, Setup, Trial
+from counterfoil.testing.trial import Rig, Setup, Trial, TrialReport
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class Scenario:
     title: str
     play: Callable[[Trial], None]
 
-    def run(self, rig: Rig, setup: Setup) -> Report:
+    def run(self, rig: Rig, setup: Setup) -> TrialReport:
         with Trial(rig, setup) as trial:
             self.play(trial)
             return trial.report()

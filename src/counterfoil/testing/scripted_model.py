@@ -117,7 +117,7 @@ class ScriptedModel:
         self._steps = deque(steps)
         self._otherwise = otherwise
         self._closing = threading.Event()
-        self._server = _Server(self)
+        self._server = _ModelServer(self)
         threading.Thread(
             target=self._server.serve_forever, args=(_POLL_SECONDS,), daemon=True
         ).start()
@@ -215,7 +215,7 @@ def _deltas(part: str | ToolUse, index: int) -> list[_Json]:
     return [{"tool_calls": [{"index": index, **piece}]} for piece in (opening, *rest)]
 
 
-class _Server(ThreadingHTTPServer):
+class _ModelServer(ThreadingHTTPServer):
     request_queue_size = 128
 
     def __init__(self, model: ScriptedModel) -> None:
@@ -226,7 +226,7 @@ class _Server(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    server: _Server
+    server: _ModelServer
 
     def handle(self) -> None:
         with suppress(ConnectionError):  # An aborted turn hangs up in the middle of an answer.

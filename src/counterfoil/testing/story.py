@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from counterfoil.testing.journal import Event
-from counterfoil.testing.trial import Report
+from counterfoil.testing.journal import KitEvent
+from counterfoil.testing.trial import TrialReport
 
 _TICKET = re.compile(r'"ticket":\s*(\d+)')
 
@@ -17,7 +17,7 @@ _LOOKUPS = {
 _HEARD = {"nothing": "hears nothing", "error": "gets a connection error"}
 
 
-def timeline(report: Report) -> list[tuple[str, str]]:
+def timeline(report: TrialReport) -> list[tuple[str, str]]:
     """Who did what, in order. A lookup that is asked again to the same effect is left out."""
     lines: list[tuple[str, str]] = []
     for who, what in _lines(report.events):
@@ -26,7 +26,7 @@ def timeline(report: Report) -> list[tuple[str, str]]:
     return lines
 
 
-def conclusion(report: Report) -> str:
+def conclusion(report: TrialReport) -> str:
     """What the last answer amounts to."""
     told = [event for event in report.events if event.kind == "told"][-1]
     claim, after_stop = told.data["claim"], told.data["source"] == "status"
@@ -41,7 +41,7 @@ def conclusion(report: Report) -> str:
     return str(claim)
 
 
-def _lines(events: list[Event]) -> Iterator[tuple[str, str]]:
+def _lines(events: list[KitEvent]) -> Iterator[tuple[str, str]]:
     calls = 0
     for event in events:
         match event.place, event.kind, event.data:
@@ -66,6 +66,6 @@ def _lines(events: list[Event]) -> Iterator[tuple[str, str]]:
                 yield "desk", _LOOKUPS[answer]
 
 
-def _ticket(told: Event) -> str:
+def _ticket(told: KitEvent) -> str:
     number = _TICKET.search(told.data["text"])
     return f"ticket {number[1]}" if number else "a ticket"

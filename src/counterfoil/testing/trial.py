@@ -14,7 +14,7 @@ from counterfoil.testing.barriers import Barrier
 from counterfoil.testing.client import LEGACY
 from counterfoil.testing.desk import POLICY, Arrival, Ticket, TicketDesk
 from counterfoil.testing.gateway import STATUS_TOOL, Call, Gateway
-from counterfoil.testing.journal import DEADLINE_S, Event, KitError, wait_until
+from counterfoil.testing.journal import DEADLINE_S, KitError, KitEvent, wait_until
 from counterfoil.testing.launch import COUNTERFOIL
 from counterfoil.testing.proxy import FaultProxy
 from counterfoil.testing.told import Claim, Told, is_true, read_told
@@ -66,12 +66,12 @@ class Statement:
 
 
 @dataclass(frozen=True)
-class Report:
+class TrialReport:
     wanted: int
     tickets: list[Ticket]
     arrivals: list[Arrival]
     statements: list[Statement]
-    events: list[Event] = field(repr=False)
+    events: list[KitEvent] = field(repr=False)
 
     @property
     def duplicates(self) -> int:
@@ -194,13 +194,13 @@ class Trial:
     def arrivals(self) -> list[Arrival]:
         return self.desk.arrivals(self.title)
 
-    def events(self) -> list[Event]:
+    def events(self) -> list[KitEvent]:
         return self._journal.events(after=self._began)
 
-    def report(self) -> Report:
+    def report(self) -> TrialReport:
         events = self.events()
         tickets = self.desk.tickets(self.title)
-        return Report(self._wanted, tickets, self.arrivals(), [*_statements(events)], events)
+        return TrialReport(self._wanted, tickets, self.arrivals(), [*_statements(events)], events)
 
     def __enter__(self) -> Self:
         return self
@@ -216,7 +216,7 @@ class Trial:
         return False
 
 
-def _statements(events: list[Event]) -> Iterator[Statement]:
+def _statements(events: list[KitEvent]) -> Iterator[Statement]:
     """A denial answers for every request so far, even one that commits later."""
     commits = [event for event in events if event.kind == "committed"]
     wanted_since = 0

@@ -11,7 +11,7 @@ LONGEST_FIELD_BYTES = 4096
 _BOM = b"\xef\xbb\xbf"
 
 
-class Event(msgspec.Struct, gc=False):
+class StreamEvent(msgspec.Struct, gc=False):
     kind: str
     data: bytes | Unreadable
 
@@ -34,7 +34,7 @@ class EventParser:
         self._id = self.last_id
         self._in_data = self._after_return = False
 
-    def feed(self, chunk: bytes) -> list[Event]:
+    def feed(self, chunk: bytes) -> list[StreamEvent]:
         """The events that `chunk` completes. Those without data are left out."""
         if self._after_return:
             chunk = chunk.removeprefix(b"\n")
@@ -42,7 +42,7 @@ class EventParser:
         if b"\r" in chunk:
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         *lines, rest = chunk.split(b"\n")
-        events: list[Event] = []
+        events: list[StreamEvent] = []
         for line in lines:
             self._add(line, whole=True)
             self._end_line(events)
@@ -62,14 +62,14 @@ class EventParser:
         else:
             self._line = line[:LONGEST_FIELD_BYTES]
 
-    def _end_line(self, events: list[Event]) -> None:
+    def _end_line(self, events: list[StreamEvent]) -> None:
         line, self._line = self._line, b""
         if self._in_data:
             self._in_data = False
         elif not line:
             self.last_id = self._id
             if data := self._data.take():
-                events.append(Event(self._kind or "message", data))
+                events.append(StreamEvent(self._kind or "message", data))
             self._kind = ""
         else:
             name, _, value = line.decode(errors="replace").partition(":")

@@ -15,7 +15,7 @@ import msgspec
 
 from counterfoil.protocols.copilot import events, sessions
 from counterfoil.protocols.copilot.base import SessionParams, Success
-from counterfoil.sdk.sessions.channel import Channel, Gate
+from counterfoil.sdk.sessions.channel import Gate, Requester
 from counterfoil.sdk.sessions.errors import DisconnectedError, SessionError
 from counterfoil.sdk.sessions.events import EventStream, view_of
 from counterfoil.sdk.sessions.host_tools import HostTools, RecentIds
@@ -32,7 +32,7 @@ _HEADERS_REQUIRED = "mcp.headers_refresh_required"
 
 class Attachment:
     def __init__(
-        self, session_id: str, channel: Channel, seen: RecentIds, on_close: Callable[[], object]
+        self, session_id: str, channel: Requester, seen: RecentIds, on_close: Callable[[], object]
     ) -> None:
         self.params = SessionParams(session_id)
         self.gate = Gate()
@@ -68,7 +68,9 @@ class Attachment:
         self._tools.tools = tools
         self._questions.permit = options.permit
         self._questions.refresh_headers = (options.servers or Servers()).refresh_headers
-        opening = self._channel.spawn(self._channel.call(method, settings, sessions.SessionOpened))
+        opening = self._channel.tasks.start(
+            self._channel.call(method, settings, sessions.SessionOpened)
+        )
         try:
             await self.gate.through(_shielded(opening))
             if self._questions.refresh_headers is not None:
@@ -78,7 +80,9 @@ class Attachment:
                 await self.call("session.eventLog.registerInterest", interest, sessions.Interest)
             self.gate.check()
         except BaseException as error:
-            self._leaving = self._channel.spawn(self._undo(opening, method == "session.create"))
+            self._leaving = self._channel.tasks.start(
+                self._undo(opening, method == "session.create")
+            )
             if isinstance(error, Exception):
                 await asyncio.wait([self._leaving])
             raise
@@ -109,7 +113,7 @@ class Attachment:
         if self._leaving is None:
             self._tools.cancel_all(reason)
             self._questions.cancel_all()
-            self._leaving = self._channel.spawn(self._detach(reason))
+            self._leaving = self._channel.tasks.start(self._detach(reason))
         await asyncio.shield(self._leaving)
 
     async def wait_if_leaving(self) -> None:

@@ -1,18 +1,15 @@
 """Typed requests over a link, and the tasks that make them."""
 
 import asyncio
-import contextvars
-import logging
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from counterfoil import rawjson
+from counterfoil.background import Background
 from counterfoil.protocols.copilot.base import read
 from counterfoil.sdk.sessions.errors import DisconnectedError, SessionError
-from counterfoil.sdk.sessions.links import Link, OnEvent, OnLost
+from counterfoil.sdk.sessions.links import OnEvent, OnLost, RuntimeLink
 from counterfoil.sources.function_context import UsageError
-
-logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -52,12 +49,13 @@ class Gate:
             self._waits.discard(wait)
 
 
-class Channel:
-    def __init__(self, link: Link) -> None:
+class Requester:
+    def __init__(self, link: RuntimeLink) -> None:
         self.link = link
         self._is_open = False
         self._gate = Gate()
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self.tasks = Background()
+        """Work that must finish even if whoever began it stops waiting."""
 
     async def open(self, on_event: OnEvent, on_lost: OnLost) -> None:
         await self.link.open(on_event, on_lost)
@@ -72,10 +70,6 @@ class Channel:
         """Fail every request, now and from now on."""
         self._gate.shut(why)
 
-    async def idle(self) -> None:
-        while self._tasks:
-            await asyncio.wait(self._tasks)
-
     async def call(self, method: str, params: object, result: type[T]) -> T:
         self.check()
         try:
@@ -87,18 +81,3 @@ class Channel:
             return read(answer, result)
         except ValueError as error:
             raise SessionError(f"The answer to {method} cannot be read: {error}.") from None
-
-    def spawn(
-        self, work: Coroutine[Any, Any, T], variables: contextvars.Context | None = None
-    ) -> asyncio.Task[T]:
-        """Run work that must finish even if whoever began it stops waiting."""
-        task = asyncio.get_running_loop().create_task(work, context=variables)
-        self._tasks.add(task)
-        task.add_done_callback(self._forget)
-        return task
-
-    def _forget(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.discard(task)
-        error = None if task.cancelled() else task.exception()
-        if error is not None and not isinstance(error, SessionError | UsageError):
-            logger.error("A session's background work failed.", exc_info=error)

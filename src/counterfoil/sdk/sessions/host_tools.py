@@ -21,10 +21,10 @@ from counterfoil.protocols.copilot.tools import (
     ToolAnswerParams,
     ToolResult,
 )
-from counterfoil.sdk.sessions.channel import Channel
+from counterfoil.sdk.sessions.channel import Requester
 from counterfoil.sdk.sessions.errors import DisconnectedError, SessionError
 from counterfoil.sources.function_context import ToolContext
-from counterfoil.sources.function_run import Ending, FunctionRun
+from counterfoil.sources.function_run import FunctionRun, RunEnd
 from counterfoil.sources.function_tool import KEY_ARGUMENT, FunctionTool
 
 logger = logging.getLogger(__name__)
@@ -49,12 +49,12 @@ class RecentIds:
         return True
 
 
-class _Request:
+class _HostRequest:
     def __init__(
         self, tool: FunctionTool[..., Any], arguments: bytes | None, context: ToolContext
     ) -> None:
         self.run = FunctionRun(tool, arguments, context, self._ended)
-        self.ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+        self.ending: asyncio.Future[RunEnd] = asyncio.get_running_loop().create_future()
         self.claim: Literal["handler", "cancellation"] | None = None
         self.closed = asyncio.Event()
         """The runtime will take no answer of ours as the call's result."""
@@ -64,29 +64,29 @@ class _Request:
             self.claim = "cancellation"
             self.run.cancel(reason)
 
-    def _ended(self, ending: Ending) -> None:
+    def _ended(self, ending: RunEnd) -> None:
         self.claim = self.claim or "handler"
         if not self.ending.done():
             self.ending.set_result(ending)
 
 
 class HostTools:
-    def __init__(self, session_id: str, channel: Channel, seen: RecentIds) -> None:
+    def __init__(self, session_id: str, channel: Requester, seen: RecentIds) -> None:
         self.tools: Mapping[str, FunctionTool[..., Any]] = {}
         self._session_id = session_id
         self._channel = channel
         self._seen = seen
-        self._requests: dict[str, _Request] = {}
+        self._requests: dict[str, _HostRequest] = {}
 
     def requested(self, event: HostToolRequested, variables: contextvars.Context) -> None:
         """A tool that is not ours is another client's to answer."""
         request_id, tool = event.request_id, self.tools.get(event.tool_name)
         if tool is None or request_id in self._requests or not self._seen.add(request_id):
             return
-        request = _Request(tool, _own_arguments(event.arguments), _context_of(event))
+        request = _HostRequest(tool, _own_arguments(event.arguments), _context_of(event))
         self._requests[request_id] = request
         request.run.start(variables.copy())
-        reporting = self._channel.spawn(self._report(request_id, request))
+        reporting = self._channel.tasks.start(self._report(request_id, request))
         reporting.add_done_callback(lambda _: self._requests.pop(request_id).cancel("shutdown"))
 
     def completed(self, request_id: str) -> None:
@@ -105,7 +105,7 @@ class HostTools:
             request.cancel(reason)
             request.closed.set()
 
-    async def _report(self, request_id: str, request: _Request) -> None:
+    async def _report(self, request_id: str, request: _HostRequest) -> None:
         ending = await request.ending
         if request.claim != "handler":
             await request.closed.wait()
@@ -119,9 +119,9 @@ class HostTools:
             logger.warning("The runtime was gone when the handler of %s ended.", request_id)
         except SessionError as error:  # It is too large or too deep, and the call must still end.
             text = f"The function ended, but what it returned could not be passed on. {error}"
-            await self._answer(request_id, Ending(ending.kind, text))
+            await self._answer(request_id, RunEnd(ending.kind, text))
 
-    async def _answer(self, request_id: str, ending: Ending) -> None:
+    async def _answer(self, request_id: str, ending: RunEnd) -> None:
         answer = ToolAnswerParams(self._session_id, request_id)
         if ending.kind in ("result", "failed"):
             answer.result = ToolResult(ending.text, "failure" if ending.kind == "failed" else None)

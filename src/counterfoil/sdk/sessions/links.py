@@ -27,7 +27,7 @@ OnEvent = Callable[[bytes], None]
 OnLost = Callable[[str], None]
 
 
-class Link(Protocol):
+class RuntimeLink(Protocol):
     async def open(self, on_event: OnEvent, on_lost: OnLost) -> None:
         """Both callbacks run on the loop that reads, and must not block it."""
 

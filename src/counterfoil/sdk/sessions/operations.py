@@ -9,11 +9,11 @@ from counterfoil.operations.evidence import Outcome
 from counterfoil.presentation.views import OperationView
 from counterfoil.protocols.copilot import operations as messages
 from counterfoil.sdk.operation import Operation, id_of, operation_from
-from counterfoil.sdk.sessions.channel import Channel
+from counterfoil.sdk.sessions.channel import Requester
 
 
 class RuntimeOperations:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Requester) -> None:
         self._channel = channel
 
     async def list(

@@ -18,7 +18,7 @@ from counterfoil.protocols.copilot.tools import (
     PermissionAnswerParams,
     PermissionDecision,
 )
-from counterfoil.sdk.sessions.channel import Channel
+from counterfoil.sdk.sessions.channel import Requester
 from counterfoil.sdk.sessions.host_tools import RecentIds
 from counterfoil.sdk.sessions.options import Headers, HeadersRequest, PermissionRequest
 from counterfoil.sdk.sessions.settings import milliseconds
@@ -35,7 +35,7 @@ class _HookFailed(Exception):
 
 
 class Questions:
-    def __init__(self, session_id: str, channel: Channel, seen: RecentIds) -> None:
+    def __init__(self, session_id: str, channel: Requester, seen: RecentIds) -> None:
         self.permit: _Hook | None = None
         self.refresh_headers: _Hook | None = None
         self._session_id = session_id
@@ -62,7 +62,7 @@ class Questions:
     def _start(
         self, request_id: str, work: Coroutine[Any, Any, None], variables: contextvars.Context
     ) -> None:
-        self._asking[request_id] = self._channel.spawn(work, variables.copy())
+        self._asking[request_id] = self._channel.tasks.start(work, variables.copy())
 
     async def _ask(self, request_id: str, hook: _Hook, question: object) -> Any:
         task = self._asking[request_id]

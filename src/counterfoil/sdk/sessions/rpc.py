@@ -12,12 +12,12 @@ from counterfoil.protocols.copilot.base import SessionParams
 T = TypeVar("T")
 
 
-class Call(Protocol):
+class SessionCall(Protocol):
     def __call__(self, method: str, params: object, result: type[T]) -> Awaitable[T]: ...
 
 
 class SessionRpc:
-    def __init__(self, session_id: str, call: Call) -> None:
+    def __init__(self, session_id: str, call: SessionCall) -> None:
         self.connectors = Connectors(session_id, call)
         self._session_id = session_id
         self._call = call
@@ -35,7 +35,7 @@ class SessionRpc:
 class Connectors:
     """OAuth-protected servers from a catalog. Experimental, and off unless enabled."""
 
-    def __init__(self, session_id: str, call: Call) -> None:
+    def __init__(self, session_id: str, call: SessionCall) -> None:
         self._id = session_id
         self._call = call
 

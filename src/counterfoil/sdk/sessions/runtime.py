@@ -16,10 +16,10 @@ from counterfoil.protocols.copilot import events, server, sessions
 from counterfoil.protocols.copilot.base import PROTOCOL_VERSION, Empty, SessionParams, read
 from counterfoil.sdk.inputs import config_inputs
 from counterfoil.sdk.sessions.attachment import Attachment
-from counterfoil.sdk.sessions.channel import Channel
+from counterfoil.sdk.sessions.channel import Requester
 from counterfoil.sdk.sessions.errors import DisconnectedError, SessionError
 from counterfoil.sdk.sessions.host_tools import RecentIds
-from counterfoil.sdk.sessions.links import InProcessLink, Link, StdioLink, TcpLink
+from counterfoil.sdk.sessions.links import InProcessLink, RuntimeLink, StdioLink, TcpLink
 from counterfoil.sdk.sessions.operations import RuntimeOperations
 from counterfoil.sdk.sessions.options import SessionOptions
 from counterfoil.sdk.sessions.session import Session, SessionInfo
@@ -39,8 +39,8 @@ _HANDSHAKE_SECONDS = 60.0
 class Runtime:
     """Made by `in_process`, `stdio` or `tcp`. `async with` starts and stops it."""
 
-    def __init__(self, link: Link, token: str | None = None) -> None:
-        self._channel = Channel(link)
+    def __init__(self, link: RuntimeLink, token: str | None = None) -> None:
+        self._channel = Requester(link)
         self._token = token
         self._attachments: dict[str, Attachment] = {}
         self._seen = RecentIds()
@@ -98,7 +98,7 @@ class Runtime:
                 async with asyncio.timeout(timeout):
                     leaving = [each.disconnect("stop") for each in self._attachments.values()]
                     await asyncio.gather(*leaving, return_exceptions=True)
-                    await self._channel.idle()
+                    await self._channel.tasks.wait()
         finally:
             self._end("stop", _STOPPED)
         await self._closed()

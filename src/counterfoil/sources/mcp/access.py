@@ -19,7 +19,7 @@ class Access:
         self._static = _lowered(static)
         self._provider = provider
         self._unused: Headers | None = None
-        """Fetched headers that the provider does not keep. They serve one request."""
+        """Headers with a lifetime of zero, fetched for a call that is about to be sent."""
         self._unused_until = 0.0
 
     def is_ready(self) -> bool:

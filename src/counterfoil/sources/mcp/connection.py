@@ -11,7 +11,7 @@ from counterfoil import rawjson
 from counterfoil.protocols.mcp import headers, requests
 from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.sources.interface import Caller, Channel, Listener, Reply, SourceError
-from counterfoil.sources.mcp.exchange import HANDSHAKES, LISTEN, Exchange, Transport, Waiter
+from counterfoil.sources.mcp.exchange import HANDSHAKES, LISTEN, AwaitedReply, Exchange, Transport
 from counterfoil.sources.mcp.inbound import Audience, Inbound
 from counterfoil.sources.mcp.replies import read_reply, refusal_in
 from counterfoil.sources.mcp.server_log import ServerLog
@@ -55,6 +55,7 @@ class Connection:
         routed_by_headers: bool = False,
     ) -> None:
         self.log = log
+        self.error = log.error
         self.owner: Owner | None = None
         self.version: str | None = None
         self.modern = False
@@ -62,7 +63,7 @@ class Connection:
         """Why it takes no more requests. Those that are open may still be answered."""
         self.pending: dict[RequestId | None, Exchange] = {}
         self._handshakes: set[RequestId | None] = set()
-        """A slow starter is greeted in both eras, and answers the greeting that lost too."""
+        """Greetings that we gave up on. A slow server answers them later, which is no fault."""
         self.answered: dict[RequestId | None, Exchange] = {}
         self._ids = ids
         self._routed_by_headers = routed_by_headers
@@ -82,16 +83,13 @@ class Connection:
     def speak(self, version: str | None) -> None:
         self.version, self.modern = version, is_modern(version)
 
-    def error(self, what: str, hint: str | None = None) -> SourceError:
-        return SourceError(f"server '{self.log.name}' {what}", hint=hint)
-
     def prepare(
         self, method: str, params: dict[str, object], caller: Caller, listener: Listener
     ) -> Exchange:
         return Exchange(self, next(self._ids), method, params, caller, listener)
 
     async def ask(
-        self, method: str, params: Mapping[str, object], caller: Caller, waiter: Waiter
+        self, method: str, params: Mapping[str, object], caller: Caller, waiter: AwaitedReply
     ) -> Reply:
         """Send a request once and await its reply. Cancelling this cancels it upstream."""
         exchange = self.prepare(method, dict(params), caller, waiter)
@@ -116,13 +114,13 @@ class Connection:
         channel: Channel | None = None,
     ) -> Reply:
         """`ask`, and once more with new credentials if the first were turned away."""
-        waiter = Waiter(channel)
+        waiter = AwaitedReply(channel)
         try:
             return await self.ask(method, params, caller, waiter)
         except SourceError:
             if not waiter.may_retry or self.retired:
                 raise
-        return await self.ask(method, params, caller, Waiter(channel))
+        return await self.ask(method, params, caller, AwaitedReply(channel))
 
     def send(self, exchange: Exchange) -> None:
         if self.retired:

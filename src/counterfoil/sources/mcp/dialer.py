@@ -5,9 +5,9 @@ import itertools
 from functools import partial
 from typing import cast
 
-from counterfoil.background import Background
 from counterfoil.credentials.interface import HeaderProvider
 from counterfoil.protocols.mcp.versions import is_modern
+from counterfoil.sources.base import Closer
 from counterfoil.sources.interface import Caller, SourceError
 from counterfoil.sources.mcp.access import Access
 from counterfoil.sources.mcp.connection import Connection, Owner
@@ -36,7 +36,7 @@ class Dialer:
         self._credentials = credentials
         self._early: Connection | None = None
         self._dislikes_probe = False
-        self._closing = Background()
+        self._closer = Closer()
 
     def start_early(self) -> None:
         if isinstance(self.endpoint, StdioEndpoint) and self._early is None:
@@ -50,7 +50,7 @@ class Dialer:
             return await self._open_http(endpoint, caller, owner, deadline, probe_first=modern)
         connection, self._early = self._early, None
         if connection is not None and connection.retired:
-            self.discard(connection)
+            self._closer.add(connection)
             connection = None
         connection = connection or self._spawn(endpoint)
         try:
@@ -61,15 +61,11 @@ class Dialer:
             self._dislikes_probe = True
             return opened
 
-    def discard(self, connection: Connection) -> None:
-        """Close a connection without waiting for it."""
-        self._closing.start(connection.close())
-
     async def close(self) -> None:
         if self._early is not None:
-            self.discard(self._early)
+            self._closer.add(self._early)
             self._early = None
-        await self._closing.wait()
+        await self._closer.close()
 
     def _spawn(self, endpoint: StdioEndpoint) -> Connection:
         return Connection(self.log, self.ids, partial(StdioTransport, endpoint))
@@ -121,7 +117,7 @@ class Dialer:
             async with asyncio.timeout_at(deadline):
                 return connection, await shake_hands(connection, caller, probe_first=probe_first)
         except BaseException as error:
-            self.discard(connection)
+            self._closer.add(connection)
             if isinstance(error, TimeoutError):
                 what = f"did not answer the handshake within {self.endpoint.startup_seconds:g} s"
                 raise connection.error(what, connection.transport.hint) from None

@@ -17,7 +17,7 @@ MAX_PAGES = 10_000
 """Only a server whose cursors never end gets this far."""
 
 
-class Listing(msgspec.Struct):
+class ToolList(msgspec.Struct):
     tools: dict[str, Tool] = {}
     mirrors: dict[str, Mirrors] = {}
     need_tasks: set[str] = set()
@@ -26,9 +26,9 @@ class Listing(msgspec.Struct):
     """How long a modern server lets it be kept."""
 
 
-async def list_tools(connection: Connection, caller: Caller, *, advertised: bool) -> Listing:
+async def list_tools(connection: Connection, caller: Caller, *, advertised: bool) -> ToolList:
     """Some servers have tools without having `advertised` them, so each is asked."""
-    listing = Listing()
+    listing = ToolList()
     params: dict[str, object] = {}
     cursors: set[str] = set()
     size = 0
@@ -52,7 +52,7 @@ async def list_tools(connection: Connection, caller: Caller, *, advertised: bool
     raise connection.error("lists its tools in pages that do not end")
 
 
-def _add_page(listing: Listing, page: Mapping[str, rawjson.Raw], connection: Connection) -> None:
+def _add_page(listing: ToolList, page: Mapping[str, rawjson.Raw], connection: Connection) -> None:
     for element in rawjson.elements(page["tools"]):
         definition = bytes(element)
         fields = rawjson.loads(definition)
@@ -68,18 +68,22 @@ def _add_page(listing: Listing, page: Mapping[str, rawjson.Raw], connection: Con
             continue
         if _member(fields.get("execution"), "taskSupport") == "required":
             listing.need_tasks.add(name)
-        annotations = fields.get("annotations")
-        listing.tools[name] = Tool(
-            name,
-            definition,
-            read_only_hint=_member(annotations, "readOnlyHint") is True,
-            idempotent_hint=_member(annotations, "idempotentHint") is True,
-            has_output_schema=fields.get("outputSchema") is not None,
-            advertised_policy=_member(fields.get("_meta"), ADVERTISED_POLICY),
-        )
+        listing.tools[name] = read_tool(definition, fields)
     ttl_ms = rawjson.loads(page.get("ttlMs", b"null"))
     if isinstance(ttl_ms, int) and listing.fresh_seconds is None:
         listing.fresh_seconds = min(ttl_ms, 10**12) / 1000
+
+
+def read_tool(definition: bytes, parsed: Any = None) -> Tool:
+    fields = parsed or rawjson.loads(definition)
+    return Tool(
+        fields["name"],
+        definition,
+        read_only_hint=_member(fields.get("annotations"), "readOnlyHint") is True,
+        idempotent_hint=_member(fields.get("annotations"), "idempotentHint") is True,
+        has_output_schema=fields.get("outputSchema") is not None,
+        advertised_policy=_member(fields.get("_meta"), ADVERTISED_POLICY),
+    )
 
 
 def _member(value: object, name: str) -> Any:

@@ -2,13 +2,10 @@
 
 import asyncio
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Caller, Channel, Listener, Reply, SourceError
-
-if TYPE_CHECKING:
-    from counterfoil.sources.mcp.connection import Connection
 
 HANDSHAKES = ("initialize", "server/discover")
 LISTEN = "subscriptions/listen"
@@ -37,7 +34,7 @@ class Exchange:
 
     def __init__(
         self,
-        connection: "Connection | None",
+        connection: "Sender | None",
         request_id: int,
         method: str,
         params: dict[str, object],
@@ -83,6 +80,18 @@ class Exchange:
         return value if isinstance(value, Raw) else None
 
 
+class Sender(Protocol):
+    """The connection, as its requests see it."""
+
+    version: str | None
+
+    def send(self, exchange: Exchange) -> None: ...
+
+    def cancel(self, exchange: Exchange, reason: str) -> None: ...
+
+    def abandon(self, exchange: Exchange) -> None: ...
+
+
 class Transport(Protocol):
     """Carries one connection's messages, and reports back to it. Nothing is ever sent twice."""
 
@@ -112,7 +121,7 @@ class Transport(Protocol):
     async def close(self) -> None: ...
 
 
-class Waiter:
+class AwaitedReply:
     """A listener for those who await their reply."""
 
     def __init__(self, channel: Channel | None) -> None:

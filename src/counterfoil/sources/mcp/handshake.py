@@ -18,8 +18,8 @@ from counterfoil.sources.mcp.status import Description
 from counterfoil.wire.messages import RpcError, encode_notification
 
 SILENCE_SECONDS = 2.0
-"""Some legacy servers ignore the probe. After this long `initialize` is sent too, and as a slow
-starter answers in order, the probe still wins where it is understood."""
+"""Some legacy servers ignore the probe. After this long `initialize` is sent too. A modern server
+that is only slow to start answers the probe first, and so is still found to be modern."""
 
 
 class ProbeEndedServerError(SourceError):

@@ -129,7 +129,7 @@ class HttpTransport(ABC):
     async def _send_harmless(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None
     ) -> Response:
-        """Send what is no request of ours to run anything, again if credentials were renewed."""
+        """Send a notification, a reply or a GET. None runs a tool, so a 401 gets a second try."""
         response, renewable = await self._send(method, headers, body)
         if not renewable:
             return response

@@ -4,20 +4,18 @@ A connection serves one principal, so whichever channel is chosen is never anoth
 """
 
 import asyncio
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from counterfoil import rawjson
 from counterfoil.background import Background
 from counterfoil.errors import CounterfoilError
 from counterfoil.protocols.mcp import names
 from counterfoil.rawjson import Raw
-from counterfoil.sources.interface import Channel
-from counterfoil.sources.mcp.exchange import LISTEN, Exchange
+from counterfoil.sources.interface import Channel, SourceError
+from counterfoil.sources.mcp.exchange import LISTEN, Exchange, Transport
+from counterfoil.sources.mcp.server_log import ServerLog
 from counterfoil.wire import messages
 from counterfoil.wire.messages import Message, RequestId, RpcError
-
-if TYPE_CHECKING:
-    from counterfoil.sources.mcp.connection import Connection
 
 MAX_QUESTIONS = 1024
 """Open requests from one server. Each waits for a person or a model, so real use has a few."""
@@ -38,8 +36,23 @@ class Audience(Protocol):
     def on_notification(self, method: str, params: bytes) -> None: ...
 
 
+class Receiver(Protocol):
+    """The connection, as far as routing needs it."""
+
+    log: ServerLog
+    modern: bool
+    transport: Transport
+    pending: dict[RequestId | None, Exchange]
+    answered: dict[RequestId | None, Exchange]
+
+    @property
+    def owner(self) -> Audience | None: ...
+
+    def lose(self, exchange: Exchange, cause: SourceError) -> None: ...
+
+
 class Inbound:
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: Receiver) -> None:
         self._connection = connection
         self._background = Background()
         self._questions: dict[RequestId, asyncio.Task[None]] = {}
@@ -99,10 +112,11 @@ class Inbound:
         if question := self._questions.get(request_id):
             question.cancel()
         elif (listen := connection.pending.get(request_id)) and listen.method == LISTEN:
-            connection.lose(listen, connection.error("ended the subscription"))
+            connection.lose(listen, connection.log.error("ended the subscription"))
 
     def _call_behind(self, origin: Exchange | None) -> Exchange | None:
-        """On a shared stream nothing names the call: take the newest that is not being asked."""
+        """The call that a server's message is about. On stdio and legacy SSE nothing names it,
+        so take the newest, and prefer one whose caller is not already answering a question."""
         if origin is not None:
             return None if origin.method == LISTEN else origin
         chosen = None

@@ -19,7 +19,7 @@ RELISTEN_SECONDS = (0.25, 1.0, 5.0, 30.0)
 
 
 class _Acknowledgement(asyncio.Event):
-    """The channel of a listen stream, which is told one thing only."""
+    """The channel of a listen stream. It is set when the server acknowledges the stream."""
 
     def notify(self, method: str, params: bytes) -> None:
         self.set()

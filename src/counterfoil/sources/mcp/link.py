@@ -1,4 +1,4 @@
-"""One caller's standing with a server: its current connection, and what survives a restart."""
+"""A caller's link to a server: its present connection, and what is kept when that is replaced."""
 
 import asyncio
 import contextlib
@@ -11,13 +11,14 @@ from counterfoil.credentials.interface import AuthorizationRequiredError
 from counterfoil.protocols.mcp.headers import Mirrors
 from counterfoil.protocols.mcp.names import TASKS_EXTENSION
 from counterfoil.protocols.mcp.versions import is_modern
+from counterfoil.sources.base import Closer
 from counterfoil.sources.interface import Caller, Channel, SourceError, Tool
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.dialer import Dialer
-from counterfoil.sources.mcp.discovery import Listing, list_tools
+from counterfoil.sources.mcp.discovery import ToolList, list_tools
 from counterfoil.sources.mcp.exchange import UnauthorizedError
 from counterfoil.sources.mcp.interests import Interests
-from counterfoil.sources.mcp.status import Description, Status
+from counterfoil.sources.mcp.status import Description, Health
 
 BACKOFF_SECONDS = (0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0)
 """The wait after each start in a row that failed."""
@@ -31,13 +32,13 @@ RELIST_SECONDS = 0.1
 TOOLS_CHANGED = "notifications/tools/list_changed"
 
 
-class Link:
+class ServerLink:
     def __init__(
         self,
         caller: Caller,
         dialer: Dialer,
         watchers: Callable[[], Sequence[Channel]],
-        report: Callable[[Status], None],
+        report: Callable[[Health], None],
     ) -> None:
         self.caller = caller
         self.watchers = watchers
@@ -49,10 +50,12 @@ class Link:
         self.used_at = time.monotonic()
         self._dialer = dialer
         self._report = report
+        self._error = dialer.log.error
         self._background = Background()
+        self._closer = Closer()
         self._opening: asyncio.Task[SourceError | None] | None = None
         self._relisting: asyncio.Task[None] | None = None
-        self._listing: Listing | None = None
+        self._listing: ToolList | None = None
         self._listings_begun = self._listing_number = 0
         self._fresh_until = math.inf
         self._outdated = self._announced = self._lost_state = self._closed = False
@@ -107,8 +110,9 @@ class Link:
         self._background.cancel()
         connection, self.connection = self.connection, None
         if connection is not None:
-            await connection.close()
+            self._closer.add(connection)
         await self._background.wait()
+        await self._closer.close()
 
     # What follows is asked by the connection.
 
@@ -145,12 +149,8 @@ class Link:
             self.connection = None
             self._lost_state = connection.transport.holds_state
             self._failure = cause
-            self._report(Status("failed", cause))
-            closing = self._background.start(connection.until_quiet())
-            closing.add_done_callback(lambda _: self._dialer.discard(connection))
-
-    def _error(self, what: str) -> SourceError:
-        return SourceError(f"server '{self._dialer.log.name}' {what}")
+            self._report(Health("failed", cause))
+            self._closer.add(connection, connection.until_quiet())
 
     def _tell_watchers(self, method: str, params: bytes) -> None:
         for watcher in tuple(self.watchers()):
@@ -172,14 +172,14 @@ class Link:
         try:
             await connection.transport.make_ready()
         except SourceError as error:
-            self._report(Status.after(error))
+            self._report(Health.after(error))
             raise
-        self._report(Status("connected"))
+        self._report(Health("connected"))
 
     async def _open(self) -> SourceError | None:
         try:
             await self._sit_out_backoff()
-            self._report(Status("connecting"))
+            self._report(Health("connecting"))
             try:
                 failure = await self._establish()
             except SourceError as error:
@@ -191,7 +191,7 @@ class Link:
         self.restarted |= self._lost_state
         self._lost_state = False
         unauthorized = isinstance(failure, UnauthorizedError)
-        self._report(Status.after(failure) if failure and unauthorized else Status("connected"))
+        self._report(Health.after(failure) if failure and unauthorized else Health("connected"))
         if self._outdated:
             self._relist()
         return failure
@@ -210,7 +210,7 @@ class Link:
             wait = BACKOFF_SECONDS[min(self._failures, len(BACKOFF_SECONDS) - 1)]
             self._next_try = time.monotonic() + wait
             self._failures += 1
-        self._report(Status.after(error))
+        self._report(Health.after(error))
 
     async def _establish(self) -> SourceError | None:
         connection, description = await self._dialer.open(self.caller, self)
@@ -227,7 +227,7 @@ class Link:
             if connection.retired:
                 raise failure or connection.retired
         except BaseException:
-            self._dialer.discard(connection)
+            self._closer.add(connection)
             raise
         self.connection, self.description = connection, description
         return failure
@@ -241,7 +241,7 @@ class Link:
             async with asyncio.timeout(seconds):
                 listing = await list_tools(connection, self.caller, advertised=advertised)
         except UnauthorizedError as error:
-            self._report(Status.after(error))
+            self._report(Health.after(error))
             raise
         except TimeoutError:
             raise self._error(f"did not list its tools within {seconds:g} s") from None
@@ -251,7 +251,7 @@ class Link:
             self._adopt(listing, number)
         return listing.tools
 
-    def _adopt(self, listing: Listing, number: int) -> None:
+    def _adopt(self, listing: ToolList, number: int) -> None:
         before, self._listing, self._listing_number = self._listing, listing, number
         ttl = math.inf if listing.fresh_seconds is None else listing.fresh_seconds
         self._fresh_until = time.monotonic() + max(ttl, SHORTEST_TTL_SECONDS)

@@ -1,17 +1,16 @@
 """Decides which callers share a link. Two principals never do, nor two sessions."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Callable
 
-from counterfoil.background import Background
 from counterfoil.protocols.mcp.versions import is_modern
-from counterfoil.sources.interface import Caller, Channel, SourceError
+from counterfoil.sources.base import Closer
+from counterfoil.sources.interface import Caller, Channel
 from counterfoil.sources.mcp.dialer import Dialer
 from counterfoil.sources.mcp.endpoints import StdioEndpoint
-from counterfoil.sources.mcp.link import Link
-from counterfoil.sources.mcp.status import Status
+from counterfoil.sources.mcp.link import ServerLink
+from counterfoil.sources.mcp.status import Health
 
 MAX_PROCESSES = 64
 """Copies of one stdio server. Each may take 100 MB."""
@@ -25,21 +24,21 @@ _Seat = tuple[str, str]
 
 
 class Pool:
-    def __init__(self, dialer: Dialer, report: Callable[[Status], None]) -> None:
-        self.links: list[Link] = []
+    def __init__(self, dialer: Dialer, report: Callable[[Health], None]) -> None:
+        self.links: list[ServerLink] = []
         self._dialer = dialer
         self._report = report
         is_stdio = isinstance(dialer.endpoint, StdioEndpoint)
         self._limit = MAX_PROCESSES if is_stdio else MAX_HTTP_CONNECTIONS
-        self._by_caller: dict[Caller, Link] = {}
+        self._by_caller: dict[Caller, ServerLink] = {}
         self._watchers: dict[_Seat, list[Channel]] = {}
         self._displaced: dict[_Seat, None] = {}
-        """Those whose link was taken from them, and who are yet to hear of it."""
-        self._closing = Background()
+        """Callers whose link was closed to make room. Their next result says that state is gone."""
+        self._closer = Closer()
         self._sweep: asyncio.TimerHandle | None = None
-        self._shut_down = asyncio.Event()
+        self._closed = False
 
-    def find(self, caller: Caller) -> Link | None:
+    def find(self, caller: Caller) -> ServerLink | None:
         link = self._by_caller.get(caller)
         if link is not None:
             return link
@@ -51,7 +50,7 @@ class Pool:
             self._by_caller[caller] = link
         return link
 
-    def get(self, caller: Caller) -> Link:
+    def get(self, caller: Caller) -> ServerLink:
         """The caller's link, made if need be. Raises `SourceError` if there is no room."""
         return self.find(caller) or self._add(caller)
 
@@ -80,19 +79,19 @@ class Pool:
             self._sweep.cancel()
         for link in self.links[:]:
             self._remove(link)
-        self._shut_down.set()
-        await self._closing.wait()
+        self._closed = True
+        await self._closer.close()
 
-    def _add(self, caller: Caller) -> Link:
-        if self._shut_down.is_set():
-            raise SourceError(f"server '{self._dialer.log.name}' has been shut down")
+    def _add(self, caller: Caller) -> ServerLink:
+        if self._closed:
+            raise self._dialer.log.error("has been shut down")
         seat = _seat(caller)
         for link in self.links[:]:  # opened for a lookup, before this caller was known
             if _is_anyone(link.caller) and _seat(link.caller) == seat and caller.protocol_version:
                 self._remove(link)
         if len(self.links) >= self._limit:
             self._make_room()
-        link = Link(caller, self._dialer, lambda: self._watchers.get(seat, ()), self._report)
+        link = ServerLink(caller, self._dialer, lambda: self._watchers.get(seat, ()), self._report)
         link.restarted = seat in self._displaced
         self._displaced.pop(seat, None)
         self.links.append(link)
@@ -103,10 +102,8 @@ class Pool:
     def _make_room(self) -> None:
         idle = [link for link in self.links if not link.busy]
         if not idle:
-            raise SourceError(
-                f"server '{self._dialer.log.name}' is busy on all of its {self._limit} "
-                "connections. Try again when a call has ended"
-            )
+            what = f"is busy on all of its {self._limit} connections"
+            raise self._dialer.log.error(f"{what}. Try again when a call has ended")
         self._displace(min(idle, key=lambda link: link.used_at))
 
     def _release_idle(self) -> None:
@@ -119,24 +116,23 @@ class Pool:
             loop = asyncio.get_running_loop()
             self._sweep = loop.call_later(IDLE_SECONDS / 4, self._release_idle)
 
-    def _displace(self, link: Link) -> None:
+    def _displace(self, link: ServerLink) -> None:
         if link.connection is not None and link.connection.transport.holds_state:
             self._displaced[_seat(link.caller)] = None
             if len(self._displaced) > REMEMBERED_CALLERS:
                 del self._displaced[next(iter(self._displaced))]
         self._remove(link)
 
-    def _remove(self, link: Link) -> None:
+    def _remove(self, link: ServerLink) -> None:
         self.links.remove(link)
         self._by_caller.clear()
-        self._closing.start(self._close_when_quiet(link))
+        self._closer.add(link, _until_idle(link))
 
-    async def _close_when_quiet(self, link: Link) -> None:
-        """A call that goes on without its caller, or a lookup, is left to finish."""
-        while link.busy and not self._shut_down.is_set():
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._shut_down.wait(), QUIET_POLL_SECONDS)
-        await link.close()
+
+async def _until_idle(link: ServerLink) -> None:
+    """A call that goes on without its caller, or a lookup, is left to finish."""
+    while link.busy:
+        await asyncio.sleep(QUIET_POLL_SECONDS)
 
 
 def _seat(caller: Caller) -> _Seat:
@@ -148,7 +144,7 @@ def _is_anyone(caller: Caller) -> bool:
     return caller.protocol_version is None and not caller.session and caller.capabilities == b"{}"
 
 
-def _serves(link: Link, caller: Caller) -> bool:
+def _serves(link: ServerLink, caller: Caller) -> bool:
     first = link.caller
     if first.principal != caller.principal:
         return False

@@ -28,7 +28,10 @@ def read_reply(message: Message, *, asked_for_task: bool) -> Reply:
     if message.error:
         # A client drops an error that has no code, and goes on waiting.
         return Reply("rpc_error", RpcError.from_body(message.error).body)
-    body = bytes(message.result)
+    return read_result(bytes(message.result), asked_for_task=asked_for_task)
+
+
+def read_result(body: bytes, *, asked_for_task: bool = False) -> Reply:
     try:
         marks = _decode_marks(body)
     except (msgspec.DecodeError, UnicodeError):

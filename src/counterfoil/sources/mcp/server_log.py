@@ -3,6 +3,7 @@
 import logging
 import time
 
+from counterfoil.sources.interface import SourceError
 from counterfoil.sources.mcp.redaction import Redactor
 
 LINES_PER_WINDOW = 200
@@ -20,6 +21,10 @@ class ServerLog:
         self._window_ends = 0.0
         self._lines = 0
         self._unfinished = b""
+
+    def error(self, what: str, hint: str | None = None) -> SourceError:
+        """An error that names the server, to be raised or reported. Nothing is logged."""
+        return SourceError(f"server '{self.name}' {what}", hint=hint)
 
     def warn(self, text: str, sample: bytes = b"") -> None:
         if self._admits(logging.WARNING):

@@ -24,9 +24,9 @@ from counterfoil.sources.mcp import tasks
 from counterfoil.sources.mcp.awaited import LegacyTask, ModernTask
 from counterfoil.sources.mcp.dialer import Dialer
 from counterfoil.sources.mcp.endpoints import Endpoint
-from counterfoil.sources.mcp.exchange import Exchange, Waiter
+from counterfoil.sources.mcp.exchange import AwaitedReply, Exchange
 from counterfoil.sources.mcp.pool import Pool
-from counterfoil.sources.mcp.status import Description, Status
+from counterfoil.sources.mcp.status import Description, Health
 from counterfoil.wire.messages import encode_notification
 
 REPEATABLE = frozenset(
@@ -61,8 +61,8 @@ class McpSource:
         self.endpoint = endpoint
         self.identity = endpoint.identity
         self.account = account
-        self.status = Status("idle")
-        self.on_status: Callable[[Status], None] | None = None
+        self.status = Health("idle")
+        self.on_status: Callable[[Health], None] | None = None
         self._dialer = Dialer(name, endpoint, credentials)
         self._background = Background()
         self._pool = Pool(self._dialer, self._report)
@@ -120,7 +120,7 @@ class McpSource:
         return True
 
     async def close(self) -> None:
-        self._report(Status("closed"))
+        self._report(Health("closed"))
         await self._pool.close()
         await self._dialer.close()
         await self._background.wait()
@@ -139,7 +139,7 @@ class McpSource:
             members = rawjson.members(params) if params and params != b"null" else {}
         except ValueError:
             raise SourceError(f"the params of {method} are not a JSON object") from None
-        link, waiter = self._pool.get(caller), Waiter(channel)
+        link, waiter = self._pool.get(caller), AwaitedReply(channel)
         connection, _ = await link.connect()
         try:
             return await connection.ask(method, members, caller, waiter)
@@ -148,7 +148,7 @@ class McpSource:
             if not (waiter.may_retry or repeatable):
                 raise
         connection, _ = await link.connect()
-        return await connection.ask(method, members, caller, Waiter(channel))
+        return await connection.ask(method, members, caller, AwaitedReply(channel))
 
     def notify(self, method: str, params: bytes | None, caller: Caller) -> None:
         """Pass on a caller's notification, if it is connected to a server that takes them."""
@@ -179,9 +179,9 @@ class McpSource:
         """The caller's session has ended. Its connection closes once no call is running on it."""
         self._pool.release(caller)
 
-    def _report(self, status: Status) -> None:
+    def _report(self, status: Health) -> None:
         if status.state != "closed" and any(link.is_ready() for link in self._pool.links):
-            status = Status("connected")
+            status = Health("connected")
         if status != self.status and self.status.state != "closed":
             self.status = status
             if self.on_status is not None:

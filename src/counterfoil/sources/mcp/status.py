@@ -11,12 +11,12 @@ from counterfoil.sources.mcp.exchange import UnauthorizedError
 State = Literal["idle", "connecting", "connected", "failed", "needs_auth", "closed"]
 
 
-class Status(msgspec.Struct, frozen=True):
+class Health(msgspec.Struct, frozen=True):
     state: State
     cause: SourceError | None = None
 
     @classmethod
-    def after(cls, error: SourceError) -> "Status":
+    def after(cls, error: SourceError) -> "Health":
         """A provider that merely failed is a failure. Only a person can cure `needs_auth`."""
         needs_person = isinstance(error.__cause__, AuthorizationRequiredError | None)
         needs_auth = needs_person and isinstance(error, UnauthorizedError)
