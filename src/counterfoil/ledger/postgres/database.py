@@ -27,6 +27,7 @@ _DEFAULTS = {
     "tcp_user_timeout": 10_000,
 }
 _SESSION = """
+    SET search_path = counterfoil;
     SET statement_timeout = '10s';
     SET default_transaction_isolation = 'read committed';
     SELECT set_config('synchronous_commit', 'on', false)

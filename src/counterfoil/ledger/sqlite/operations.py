@@ -5,16 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from counterfoil.ledger.filters import where_clause
-from counterfoil.ledger.interface import Change, History, Query
-from counterfoil.ledger.rows import read_history, read_operation
+from counterfoil.ledger.interface import Change
+from counterfoil.ledger.sql import SqlLedger
 from counterfoil.ledger.sqlite.batches import BatchWriter
 from counterfoil.ledger.sqlite.database import Worker, connect, connect_for_writing
 from counterfoil.ledger.sqlite.owners import Owners
 from counterfoil.ledger.sqlite.sessions import SqliteSessions
 from counterfoil.operations.decisions import REPLAY_WITHIN_S
 from counterfoil.operations.ids import first_id_at
-from counterfoil.operations.operation import Operation
 
 _RESOLVED = "id < ?1 AND outcome_at < ?2 AND outcome <> 'pending' AND NOT attention"
 
@@ -32,12 +30,13 @@ _PRUNE = f"""
 """
 
 
-class SqliteLedger:
+class SqliteLedger(SqlLedger):
     """A `Ledger`. Reads have their own connection, so they never wait behind a commit."""
 
     def __init__(
         self, path: Path, reader: Worker, writer: Worker, batches: BatchWriter, owners: Owners
     ) -> None:
+        super().__init__(reader.rows, writer.rows, "?")
         self.location = str(path)
         self.owner = owners.me
         self._writer = writer
@@ -68,52 +67,6 @@ class SqliteLedger:
     async def commit(self, changes: Sequence[Change]) -> list[bool]:
         return await self._writer.run(lambda _: self._batches.write(changes))
 
-    async def get(self, operation_id: str) -> Operation | None:
-        return await self._one("id = ?", operation_id)
-
-    async def by_key(self, key_digest: str) -> Operation | None:
-        return await self._one("key = ?", key_digest)
-
-    async def by_guard(self, fingerprint: str) -> Operation | None:
-        return await self._one("guard = ? ORDER BY +id DESC LIMIT 1", fingerprint)
-
-    async def history(self, operation_id: str) -> History | None:
-        sql = "SELECT state, evidence, payloads FROM operations WHERE id = ?"
-        rows = await self._reader.rows(sql, operation_id)
-        return read_history(*rows[0]) if rows else None
-
-    async def histories(self, after_id: str, limit: int) -> list[History]:
-        sql = "SELECT state, evidence, payloads FROM operations WHERE id > ? ORDER BY id LIMIT ?"
-        return [read_history(*row) for row in await self._reader.rows(sql, after_id, limit)]
-
-    async def count(self) -> int:
-        return int((await self._reader.rows("SELECT count(*) FROM operations"))[0][0])
-
-    async def select(self, query: Query) -> list[Operation]:
-        where, values = where_clause(query, "?")
-        sql = f"SELECT state FROM operations WHERE {where} ORDER BY id DESC LIMIT ? OFFSET ?"
-        rows = await self._reader.rows(sql, *values, query.limit, query.skip)
-        return [read_operation(state) for (state,) in rows]
-
-    async def pending(self) -> list[tuple[str, str, int]]:
-        return await self._reader.rows(
-            "SELECT id, owner, sequence FROM operations"
-            " WHERE outcome = 'pending' AND outcome <> 'executed'"
-        )
-
-    async def note(self, name: str) -> str | None:
-        rows = await self._reader.rows("SELECT text FROM notes WHERE name = ?", name)
-        return str(rows[0][0]) if rows else None
-
-    async def notes(self) -> dict[str, str]:
-        return dict(await self._reader.rows("SELECT name, text FROM notes ORDER BY name"))
-
-    async def set_note(self, name: str, text: str | None) -> None:
-        if text is None:
-            await self._writer.rows("DELETE FROM notes WHERE name = ?", name)
-        else:
-            await self._writer.rows("INSERT OR REPLACE INTO notes VALUES (?, ?)", name, text)
-
     async def expire_payloads(self, settled_before: float, limit: int) -> int:
         return await self._tidy(_EXPIRE_PAYLOADS, settled_before, limit)
 
@@ -136,10 +89,6 @@ class SqliteLedger:
                 await self._writer.close()
             finally:
                 self._owners.release()
-
-    async def _one(self, condition: str, value: str) -> Operation | None:
-        rows = await self._reader.rows(f"SELECT state FROM operations WHERE {condition}", value)
-        return read_operation(rows[0][0]) if rows else None
 
     async def _tidy(self, sql: str, settled_before: float, limit: int) -> int:
         return len(await self._writer.rows(sql, first_id_at(settled_before), settled_before, limit))
