@@ -3,10 +3,15 @@
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, get_args
+from typing import Annotated, Any, TypeVar, get_args
+
+import msgspec
 
 from counterfoil.errors import CounterfoilError
 from counterfoil.operations.policy import Effect, EffectWhen, Lookup, Policy, PolicyFields
+
+T = TypeVar("T")
+S = TypeVar("S", bound=msgspec.Struct)
 
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|sec|min|s|m|h|d)\s*")
@@ -84,22 +89,22 @@ def read_seconds(value: object) -> float:
     raise PolicyError('expected a time such as "500ms", "90s", "15m", "24h", "7d" or "forever"')
 
 
-def read_flag(value: object) -> bool:
-    if not isinstance(value, bool):
-        raise PolicyError("expected true or false, without quotes")
-    return value
+def _typed(kind: type[T], expected: str) -> Callable[[object], T]:
+    """msgspec checks the value. Its own errors speak of types, so the words are ours."""
+
+    def read(value: object) -> T:
+        try:
+            return msgspec.convert(value, kind)
+        except msgspec.ValidationError:
+            raise PolicyError(f"expected {expected}") from None
+
+    return read
 
 
-def read_name(value: object) -> str:
-    if not isinstance(value, str) or not value:
-        raise PolicyError("expected a text that is not empty")
-    return value
-
-
-def read_names(value: object) -> tuple[str, ...]:
-    if not isinstance(value, list | tuple) or not all(isinstance(name, str) for name in value):
-        raise PolicyError('expected a list of names, such as ["title"]')
-    return tuple(value)
+_Name = Annotated[str, msgspec.Meta(min_length=1)]
+read_flag = _typed(bool, "true or false, without quotes")
+read_name = _typed(_Name, "a text that is not empty")
+read_names = _typed(tuple[str, ...], 'a list of names, such as ["title"]')
 
 
 def one_of(*choices: str) -> Callable[[object], str]:
@@ -131,34 +136,26 @@ def _read_expression(value: object) -> str:
     return expression
 
 
-def _read_arguments(value: object) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise PolicyError("expected an object of arguments")
-    return dict(value)
-
-
-def _require(fields: dict[str, Any], *names: str) -> dict[str, Any]:
-    missing = [name for name in names if name not in fields]
-    if missing:
+def _read_struct(value: object, kind: type[S], **readers: Callable[[Any], Any]) -> S:
+    given = read_object(value, readers)
+    fields = msgspec.structs.fields(kind)
+    if missing := [field.name for field in fields if field.required and field.name not in given]:
         raise PolicyError(f"add {' and '.join(missing)}")
-    return fields
+    return kind(**given)
 
 
 def _read_lookup(value: object) -> Lookup:
-    readers = {
-        "tool": read_name,
-        "key_argument": read_name,
-        "found": _read_jmespath,
-        "final": _read_jmespath,
-        "arguments": _read_arguments,
-    }
-    return Lookup(**_require(read_object(value, readers), "tool", "found"))
+    names = {"tool": read_name, "key_argument": read_name}
+    arguments = _typed(dict[Any, Any], "an object of arguments")
+    return _read_struct(
+        value, Lookup, **names, found=_read_jmespath, final=_read_jmespath, arguments=arguments
+    )
 
 
 def _read_effect_when(value: object) -> tuple[EffectWhen, ...]:
     readers = {"argument": read_name, "matches": _read_expression, "effect": _read_effect}
     rules = value if isinstance(value, list | tuple) else [value]
-    return tuple(EffectWhen(**_require(read_object(rule, readers), *readers)) for rule in rules)
+    return tuple(_read_struct(rule, EffectWhen, **readers) for rule in rules)
 
 
 def _read_identity(value: object) -> tuple[str, ...]:
