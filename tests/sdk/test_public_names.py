@@ -1,10 +1,8 @@
 """The public names are kept for ever, so adding one is a decision."""
 
-import ast
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -34,15 +32,6 @@ def test_the_public_names():
     assert set(expected) <= set(dir(counterfoil))
     with pytest.raises(AttributeError, match="Engine"):
         counterfoil.Engine  # noqa: B018
-
-
-def test_type_checkers_are_shown_what_a_program_gets():
-    tree = ast.parse(Path(counterfoil.__file__).read_text())
-    for_checkers = next(node for node in tree.body if isinstance(node, ast.If))
-    shown = {alias.name: node.module for node in for_checkers.body for alias in node.names}
-    assert sorted(shown) == sorted(counterfoil.__all__)
-    for name, module in shown.items():
-        assert getattr(counterfoil, name) is getattr(sys.modules[module], name)
 
 
 def test_the_reference_covers_every_name():

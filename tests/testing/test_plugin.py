@@ -64,6 +64,7 @@ def test_importing_the_plugin_loads_nothing_else():
         "counterfoil.testing",
         "counterfoil.testing.plugin",
         "counterfoil.version",
+        "lazy_loader",
     }
     assert {name for name in loaded if name.split(".")[0] not in sys.stdlib_module_names} <= ours
 

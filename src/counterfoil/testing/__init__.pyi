@@ -1,0 +1,15 @@
+from .barriers import Barrier as Barrier
+from .barriers import Barriers as Barriers
+from .desk import TicketDesk as TicketDesk
+from .evidence import EvidenceError as EvidenceError
+from .evidence import EvidenceRecord as EvidenceRecord
+from .gateway import Call as Call
+from .gateway import Gateway as Gateway
+from .journal import KitError as KitError
+from .proxy import FaultProxy as FaultProxy
+from .scripted_model import ModelFailure as ModelFailure
+from .scripted_model import ModelRequest as ModelRequest
+from .scripted_model import Pause as Pause
+from .scripted_model import ScriptedModel as ScriptedModel
+from .scripted_model import ToolUse as ToolUse
+from .told import Told as Told
