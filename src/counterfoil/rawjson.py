@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-__all__ = ["Raw", "canonical", "dumps", "elements", "loads", "members"]
+__all__ = ["Raw", "canonical", "dumps", "elements", "loads", "members", "whole_characters"]
 
 _REFUSED = (msgspec.DecodeError, msgspec.ValidationError, UnicodeError, RecursionError)
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -71,6 +71,11 @@ def canonical(data: bytes | Raw) -> bytes:
     except _REFUSED:
         value = _load_leniently(data, parse_float=_exact_number, parse_constant=_constant)
         return _encode(_escape_surrogates(value, sort=True))
+
+
+def whole_characters(text: str) -> str:
+    """Replace half a character, as JavaScript may cut one. No ledger or model provider takes it."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _constant(text: str) -> Raw:

@@ -11,7 +11,7 @@ from counterfoil.ledger.interface import LedgerError
 from counterfoil.ledger.opening import open_ledger
 from counterfoil.protocols.copilot.base import RequestError
 from counterfoil.protocols.copilot.table import METHODS
-from counterfoil.sessions.methods.registry import HANDLERS
+from counterfoil.sessions.connection import HANDLERS, ClientLine
 from counterfoil.testing.scripted_model import ToolUse
 from tests.support.engine_rig import until
 from tests.support.session_rig import Host, tool
@@ -64,7 +64,7 @@ async def test_a_cancelled_create_leaves_nothing(host, service):
     creating = asyncio.create_task(host.create())
     await host.wait("session.start")
     creating.cancel()
-    await service.shared.finish()
+    await service.shared.background.wait()
     assert (await stored_ids(host), service.sessions) == ([], {})
 
 
@@ -132,7 +132,7 @@ async def test_delete_ends_a_running_call_and_keeps_its_operation(host, model):
 
 async def test_a_callback_that_raises_harms_no_other_client(service, host, caplog):
     await host.create()
-    faulty = service.attach(lambda _: 1 / 0)
+    faulty = ClientLine(service, lambda _: 1 / 0)
     await faulty.request("session.resume", b'{"sessionId":"the-session"}')
     assert (await host.ask())["response"]["data"]["content"] == "Done."
     assert "event callback failed" in caplog.text

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from counterfoil.protocols.copilot.base import read
 from counterfoil.protocols.copilot.table import EVENTS
+from counterfoil.sessions.methods import ClientLine
 
 PATIENCE_S = 120
 SESSION = "the-session"
@@ -24,7 +25,7 @@ class Host:
         self.order = []
         self.seen = defaultdict(list)
         self._grown = asyncio.Event()
-        self.connection = service.attach(self._on_event)
+        self.connection = ClientLine(service, self._on_event)
 
     def _on_event(self, params):
         notification = json.loads(params)

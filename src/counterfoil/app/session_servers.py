@@ -18,7 +18,7 @@ from counterfoil.connectors.settings import ConnectorSettings, read_connectors
 from counterfoil.engine import Naming
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.sessions.service import SessionService
-from counterfoil.sessions.shared import Plan, Recipe
+from counterfoil.sessions.shared import Blueprint, ServerPlan
 from counterfoil.sources.host import HOST
 from counterfoil.sources.mcp.endpoints import HttpEndpoint
 from counterfoil.sources.mcp.redaction import scrub, scrub_arguments, scrub_value
@@ -43,7 +43,7 @@ class ConfiguredServers:
 
     def plan(
         self, entries: Mapping[str, Any], directory: str | None, policy: Mapping[str, Any]
-    ) -> Plan:
+    ) -> ServerPlan:
         config = self._config
         hosts = load([{POLICY_KEY: {"servers": policy}}], more_to_come=True).layers
         layers = {
@@ -59,19 +59,23 @@ class ConfiguredServers:
             directory=Path(directory) if directory else None,
             policy=replace(config, layers={n: layers[n] for n in layers if n in entries}),
         )
-        recipes = {
-            name: self._recipe(replace(server, policy=policy_for(name, server.policy)), given=False)
+        blueprints = {
+            name: self._blueprint(
+                replace(server, policy=policy_for(name, server.policy)), given=False
+            )
             for name, server in config.servers.items()
             if name not in entries
         }
-        recipes |= {name: self._recipe(each, given=True) for name, each in given.servers.items()}
+        blueprints |= {
+            name: self._blueprint(each, given=True) for name, each in given.servers.items()
+        }
         broken = {name: cause for name, cause in config.broken.items() if name not in entries}
-        return Plan(recipes, {**broken, **given.broken}, policy_for)
+        return ServerPlan(blueprints, {**broken, **given.broken}, policy_for)
 
-    def _recipe(self, server: ServerConfig, *, given: bool) -> Recipe:
+    def _blueprint(self, server: ServerConfig, *, given: bool) -> Blueprint:
         if not isinstance(server.endpoint, HttpEndpoint):
             server = replace(server, endpoint=replace(server.endpoint, withheld=_MODEL_KEYS))
-        return Recipe(
+        return Blueprint(
             server,
             server.policy,
             origin=None if given else origin_of(self._config),

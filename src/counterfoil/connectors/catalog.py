@@ -9,6 +9,7 @@ from urllib.parse import urljoin, urlsplit
 
 import msgspec
 
+from counterfoil import rawjson
 from counterfoil.connectors.errors import ConnectorError
 from counterfoil.connectors.settings import is_url
 from counterfoil.credentials.settings import (
@@ -123,7 +124,7 @@ def _read_name(value: object) -> str:
 def _read_label(value: object) -> str | None:
     if value is None or value == "":
         return None
-    return read_text(value).encode(errors="replace").decode()  # Half a character fits no wire.
+    return rawjson.whole_characters(read_text(value))
 
 
 def _refuse_local_servers(entries: dict[str, Entry], catalog_url: str) -> None:

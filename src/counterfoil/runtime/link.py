@@ -9,6 +9,7 @@ from functools import partial
 from counterfoil.protocols.copilot.base import REQUEST_CANCELLED, RequestError, read
 from counterfoil.protocols.copilot.events import CancelNotification
 from counterfoil.protocols.copilot.table import CANCEL_NOTIFICATION, EVENT_NOTIFICATION
+from counterfoil.sessions.methods import ClientLine
 from counterfoil.sessions.service import SessionService
 from counterfoil.wire.content_length import ContentLength
 from counterfoil.wire.messages import Message, RequestId, Unreadable
@@ -27,12 +28,12 @@ _CANCELLED = RequestError("The request was cancelled.", REQUEST_CANCELLED)
 _TOO_MANY = RequestError(f"{MAX_OPEN_REQUESTS} requests are open. Wait for their results.")
 
 
-class Link:
+class ClientLink:
     def __init__(
-        self, service: SessionService, token: str | None, on_end: Callable[["Link"], None]
+        self, service: SessionService, token: str | None, on_end: Callable[["ClientLink"], None]
     ) -> None:
         self.peer = Peer(self, ContentLength())
-        self.connection = service.attach(self._on_event, token=token)
+        self.connection = ClientLine(service, self._on_event, token)
         self._on_end = on_end
         self._requests: dict[asyncio.Task[bytes], RequestId] = {}
         self._ending: asyncio.Task[None] | None = None

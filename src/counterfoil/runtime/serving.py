@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from counterfoil.errors import CounterfoilError
-from counterfoil.runtime.link import Link
+from counterfoil.runtime.link import ClientLink
 from counterfoil.sessions.service import SessionService
 from counterfoil.wire.peer import Peer
 from counterfoil.wire.pipes import connect_pipes
@@ -18,7 +18,7 @@ class ListenError(CounterfoilError):
 
 async def serve_stdio(service: SessionService, pipes: tuple[int, int], stop: asyncio.Event) -> None:
     """It also stops at the end of input. No token is needed: only the parent has the pipes."""
-    link = Link(service, None, lambda _: stop.set())
+    link = ClientLink(service, None, lambda _: stop.set())
     await connect_pipes(link.peer, *pipes)
     await _until(stop, service, {link})
 
@@ -30,10 +30,10 @@ async def serve_tcp(
     stop: asyncio.Event,
     announce: Callable[[int], None],
 ) -> None:
-    links: set[Link] = set()
+    links: set[ClientLink] = set()
 
     def accept() -> Peer:
-        links.add(link := Link(service, token, links.discard))
+        links.add(link := ClientLink(service, token, links.discard))
         return link.peer
 
     try:
@@ -49,7 +49,7 @@ async def serve_tcp(
         server.close()
 
 
-async def _until(stop: asyncio.Event, service: SessionService, links: set[Link]) -> None:
+async def _until(stop: asyncio.Event, service: SessionService, links: set[ClientLink]) -> None:
     """Sessions close before connections do, so that hosts are told to cancel their handlers."""
     await stop.wait()
     await service.close()

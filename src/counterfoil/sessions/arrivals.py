@@ -27,5 +27,5 @@ class Arrivals:
                 await asyncio.wait([before])
             return await step()
 
-        self._last = self._shared.spawn(run())
+        self._last = self._shared.background.start(run())
         return asyncio.shield(self._last)

@@ -1,8 +1,8 @@
 """One client's requests: checked, decoded and dispatched, the same on every transport."""
 
 import logging
-from collections.abc import Awaitable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from counterfoil import rawjson
 from counterfoil.errors import CounterfoilError
@@ -17,24 +17,43 @@ from counterfoil.protocols.copilot.base import (
 )
 from counterfoil.protocols.copilot.sessions import OpenParams, Options
 from counterfoil.protocols.copilot.table import METHODS
-from counterfoil.sessions.hosts import Client
-from counterfoil.sessions.methods.registry import HANDLERS
-from counterfoil.sessions.session import Session
+from counterfoil.sessions.hosts import SessionClient
+from counterfoil.sessions.service import SessionService
+from counterfoil.sessions.session import OpenSession
 from counterfoil.sessions.settings import refuse_guards
-
-if TYPE_CHECKING:
-    from counterfoil.sessions.service import SessionService
 
 log = logging.getLogger(__name__)
 
 _TOOL_ANSWER = b"session.tools.handlePendingToolCall"
 
+Handler = Callable[[Any, Any], Awaitable[Message | None]]
+H = TypeVar("H", bound=Handler)
 
-class Connection:
-    def __init__(self, service: "SessionService", client: Client, token: str | None) -> None:
+HANDLERS: dict[str, Handler] = {}
+
+
+def serves(*methods: str) -> Callable[[H], H]:
+    """Marks the function behind a method. It gets the connection and the typed parameters."""
+
+    def register(handler: H) -> H:
+        HANDLERS.update(dict.fromkeys(methods, handler))
+        return handler
+
+    return register
+
+
+class ClientLine:
+    """`on_event` gets the params of each `session.event`, on the loop. It must not block.
+
+    With a `token`, every request is refused until `connect` has presented it.
+    """
+
+    def __init__(
+        self, service: SessionService, on_event: Callable[[bytes], None], token: str | None = None
+    ) -> None:
         self.service = service
         self.engine = service.shared.engine
-        self.client = client
+        self.client = SessionClient(on_event)
         self.token = token
         self.connected = False
         """`connect` has succeeded."""
@@ -72,25 +91,23 @@ class Connection:
             raise RequestError(message, INTERNAL_ERROR) from error
 
     def could_not_read(self, head: bytes, problem: str) -> None:
-        """If a message that begins so was a tool's answer, its call must not wait for another."""
+        """A message could not be read. If it was a tool's answer, end that call: none follows."""
         if _TOOL_ANSWER not in head:
             return
         for session in self.service.sessions.values():
-            if self.client in session.hosts and (
-                answer := session.handler_errors.in_place_of(head, problem)
-            ):
-                session.tools.host.answer(self.client, answer)
+            if self.client in session.hosts:
+                session.tools.host.answer_unreadable(self.client, head, problem)
 
     def close(self) -> Awaitable[object]:
         """The client is gone. That takes effect at once; the result waits for the cleaning up."""
         self.client.gone = True
         return self.service.drop(self.client)
 
-    def attached(self, session_id: str) -> Session | None:
+    def attached(self, session_id: str) -> OpenSession | None:
         session = self.service.sessions.get(session_id)
         return session if session is not None and self.client in session.hosts else None
 
-    def session(self, session_id: str) -> Session:
+    def session(self, session_id: str) -> OpenSession:
         if (session := self.attached(session_id)) is None:
             raise RequestError(
                 f"Session not found: {session_id[:300]} is not open on this connection. Resume it."

@@ -5,18 +5,15 @@ of the calls however they arrive, and a revised one replaces the old.
 """
 
 from collections.abc import Iterable
-from typing import Any
 
 import msgspec
 
-from counterfoil import rawjson
 from counterfoil.presentation.results import NO_REASON, NO_TEXT
 from counterfoil.protocols.copilot import events
 from counterfoil.protocols.copilot.base import Message, read
 from counterfoil.protocols.copilot.table import EVENTS
 from counterfoil.sessions.attachments import user_content
-
-ChatMessage = dict[str, Any]
+from counterfoil.sessions.chat import ChatMessage, assistant_message
 
 _UNSETTLED_CODES = ("unconfirmed", "running")
 
@@ -36,7 +33,7 @@ class _StoredEvent(msgspec.Struct):
     data: msgspec.Raw
 
 
-class Place(msgspec.Struct):
+class ResultSlot(msgspec.Struct):
     """Where one tool call's result stands."""
 
     message: ChatMessage
@@ -47,8 +44,8 @@ class Place(msgspec.Struct):
 class Conversation:
     def __init__(self, stored: Iterable[bytes] = ()) -> None:
         self.messages: list[ChatMessage] = []
-        self.unanswered: dict[str, Place] = {}
-        self.unsettled: dict[str, Place] = {}
+        self.unanswered: dict[str, ResultSlot] = {}
+        self.unsettled: dict[str, ResultSlot] = {}
         """Calls whose result later evidence may replace."""
         self.open_permissions: set[str] = set()
         self.open_turn: str | None = None
@@ -79,19 +76,13 @@ class Conversation:
                 self.open_permissions.discard(event.request_id)
 
     def _request(self, event: events.AssistantMessage) -> None:
-        message: ChatMessage = {"role": "assistant", "content": event.content}
-        self.messages.append(message)
-        if not event.tool_requests:
-            return
-        message["content"] = event.content or None
-        message["tool_calls"] = [_as_tool_call(request) for request in event.tool_requests]
-        if event.reasoning_text:  # a provider that gave it wants it back with the results
-            message["reasoning_content"] = event.reasoning_text
-        for request in event.tool_requests:
+        if (message := assistant_message(event)) is not None:
+            self.messages.append(message)
+        for request in event.tool_requests or ():
             operation_id = request.counterfoil.operation_id if request.counterfoil else None
             result = {"role": "tool", "tool_call_id": request.tool_call_id, "content": ""}
             self.messages.append(result)
-            self.unanswered[request.tool_call_id] = Place(result, operation_id)
+            self.unanswered[request.tool_call_id] = ResultSlot(result, operation_id)
             self.operation_ids[request.tool_call_id] = operation_id
 
     def _answer(self, event: events.ToolComplete) -> None:
@@ -107,12 +98,3 @@ class Conversation:
         self.operation_ids[call_id] = place.operation_id
         if event.error is not None and event.error.code in _UNSETTLED_CODES:
             place.code, self.unsettled[call_id] = event.error.code, place
-
-
-def _as_tool_call(request: events.RequestedTool) -> dict[str, Any]:
-    # Some providers refuse a whole history for one call whose arguments are not an object.
-    arguments = request.arguments if isinstance(request.arguments, dict) else {}
-    function = {"name": request.name, "arguments": rawjson.dumps(arguments).decode()}
-    call = {"id": request.tool_call_id, "type": "function", "function": function}
-    extra = request.counterfoil.extra_content if request.counterfoil else None
-    return call if extra is None else {**call, "extra_content": extra}

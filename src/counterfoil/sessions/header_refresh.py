@@ -10,7 +10,7 @@ from counterfoil.credentials.interface import CredentialError
 from counterfoil.protocols.copilot.base import INVALID_PARAMS, RequestError
 from counterfoil.protocols.copilot.events import HeadersCompleted, HeadersRequired
 from counterfoil.protocols.copilot.mcp import HeadersAnswer, RefreshOutcome, RefreshReason
-from counterfoil.sessions.journal import Emit
+from counterfoil.sessions.event_log import Emit
 from counterfoil.sources.mcp.redaction import scrub
 
 HEADERS_REQUIRED = "mcp.headers_refresh_required"

@@ -21,7 +21,7 @@ MAX_INTERESTS = 1000
 _TOOL_NAME = re.compile(r"[^\s*?\[\]]{1,256}")
 
 
-class Client:
+class SessionClient:
     """One connection, as sessions see it."""
 
     def __init__(self, on_event: Callable[[bytes], None]) -> None:
@@ -63,7 +63,7 @@ def _policy_of(name: str, metadata: dict[str, Any]) -> PolicyFields:
         raise RequestError(message, INVALID_PARAMS) from None
 
 
-class Hosts(dict[Client, Host]):
+class Hosts(dict[SessionClient, Host]):
     """In the order of attaching. Where two declare a tool of one name, the later one counts."""
 
     def broadcast(self, notification: bytes) -> None:
@@ -83,7 +83,7 @@ class Hosts(dict[Client, Host]):
     def listen_for(self, event_type: str) -> bool:
         return any(event_type in host.interests.values() for host in self.values())
 
-    def register_interest(self, client: Client, event_type: str) -> str:
+    def register_interest(self, client: SessionClient, event_type: str) -> str:
         interests = self[client].interests
         if len(interests) >= MAX_INTERESTS:
             raise RequestError(f"A client may hold {MAX_INTERESTS} interests. Release some.")

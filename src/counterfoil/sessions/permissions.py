@@ -16,7 +16,7 @@ from counterfoil.protocols.copilot.tools import (
     PermissionResult,
     ToolPermission,
 )
-from counterfoil.sessions.journal import Emit
+from counterfoil.sessions.event_log import Emit
 
 APPROVED = PermissionResult("approved")
 CANCELLED = PermissionResult("cancelled")
@@ -35,7 +35,7 @@ _FROM_NOW_ON = (
 Decided = Callable[[PermissionResult], None]
 
 
-class _Request(msgspec.Struct):
+class _OpenPermission(msgspec.Struct):
     tool: tuple[str | None, str]
     tool_call_id: str | None
     decided: Decided
@@ -45,7 +45,7 @@ class _Request(msgspec.Struct):
 class Permissions:
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
-        self._open: dict[str, _Request] = {}
+        self._open: dict[str, _OpenPermission] = {}
         self._standing: set[tuple[str | None, str]] = set()
 
     def ask(self, about: ToolPermission | McpPermission, within_s: float, decided: Decided) -> None:
@@ -56,7 +56,7 @@ class Permissions:
         request_id = str(uuid.uuid4())
         loop = asyncio.get_running_loop()
         deadline = loop.call_later(within_s, self._end, request_id, NOBODY_ANSWERED)
-        self._open[request_id] = _Request(tool, about.tool_call_id, decided, deadline)
+        self._open[request_id] = _OpenPermission(tool, about.tool_call_id, decided, deadline)
         self._emit(PermissionRequested(request_id, about))
 
     def answer(self, request_id: str, decision: PermissionDecision) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 
 from msgspec.structs import astuple
 
+from counterfoil import rawjson
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.ledger.pruning import pruned_before
 from counterfoil.operations.evidence import Outcome
@@ -19,8 +20,8 @@ from counterfoil.protocols.copilot.events import (
     ToolRevised,
     TurnEnd,
 )
-from counterfoil.sessions.conversation import Conversation, Place
-from counterfoil.sessions.journal import Emit
+from counterfoil.sessions.conversation import Conversation, ResultSlot
+from counterfoil.sessions.event_log import Emit
 from counterfoil.sessions.permissions import CANCELLED
 from counterfoil.sessions.shared import Shared
 from counterfoil.sources.host import handler_error_of
@@ -37,8 +38,7 @@ def not_run(tool_call_id: str, why: str, code: str = "not_executed") -> ToolComp
 
 def result_of(tool_call_id: str, answer: Answer, thrown: str | None = None) -> ToolComplete:
     """What a host's handler has `thrown` is the error's message, which the model is not shown."""
-    # Half a character, as a JavaScript server may cut it, would fail every later model request.
-    text = text_for_model(answer).encode(errors="replace").decode()
+    text = rawjson.whole_characters(text_for_model(answer))
     operation, reply = answer.operation, answer.reply
     receipt = None
     if operation is not None:
@@ -77,7 +77,7 @@ async def revise(conversation: Conversation, shared: Shared, emit: Emit) -> None
             emit(ToolRevised(*astuple(result)))
 
 
-async def _recall_all(shared: Shared, calls: list[tuple[str, Place]]) -> list[ToolComplete]:
+async def _recall_all(shared: Shared, calls: list[tuple[str, ResultSlot]]) -> list[ToolComplete]:
     """Side by side, so that they share the ledger's commits."""
     return await asyncio.gather(*(_recall(shared, id, place.operation_id) for id, place in calls))
 
@@ -96,7 +96,7 @@ async def _recall(shared: Shared, call_id: str, operation_id: str | None) -> Too
         failure = ToolFailure(text, "unconfirmed")
         return ToolComplete(call_id, False, None, failure, Receipt(operation_id, "unconfirmed"))
     if answer.operation is not None and answer.verdict is not Verdict.RUNNING:
-        # The reply is not marked as handed over: a model that calls again gets it, not a rerun.
+        # Told, but not handed over: if the model calls again, it gets this reply and no rerun.
         engine.note_told(answer.operation, "session history")
     return result_of(call_id, answer)
 

@@ -16,9 +16,9 @@ from counterfoil.protocols.copilot.events import ServerStatusChanged
 from counterfoil.protocols.copilot.mcp import ServerSource, ServerState, ServerStatus
 from counterfoil.protocols.copilot.sessions import OwnSettings, SessionSettings
 from counterfoil.sessions.channel import SessionChannel
+from counterfoil.sessions.event_log import Emit
 from counterfoil.sessions.header_refresh import HeaderRefresh
-from counterfoil.sessions.journal import Emit
-from counterfoil.sessions.shared import Plan, Recipe, ServerFactory, Shared
+from counterfoil.sessions.shared import Blueprint, ServerFactory, ServerPlan, Shared
 from counterfoil.sources.base import close_after, try_to_connect
 from counterfoil.sources.host import HOST
 from counterfoil.sources.interface import Caller
@@ -39,7 +39,7 @@ _STATUS: dict[str, ServerStatus] = {
 class Wanted(msgspec.Struct, frozen=True):
     """One server as the settings describe it."""
 
-    recipe: Recipe | None
+    blueprint: Blueprint | None
     problem: str | None = None
     source: ServerSource = "user"
     display_name: str | None = None
@@ -47,12 +47,12 @@ class Wanted(msgspec.Struct, frozen=True):
     """Its URL, the lifetime of its headers and the wait for them, if the host supplies them."""
 
     def same_as(self, other: "Wanted") -> bool:
-        mine, theirs = (w.recipe and w.recipe.settings for w in (self, other))
-        return mine == theirs and replace(self, recipe=None) == replace(other, recipe=None)
+        mine, theirs = (w.blueprint and w.blueprint.settings for w in (self, other))
+        return mine == theirs and replace(self, blueprint=None) == replace(other, blueprint=None)
 
 
 class Wishes(msgspec.Struct):
-    plan: Plan
+    plan: ServerPlan
     servers: dict[str, Wanted]
     shadowed: list[str]
     """Managed servers that are left out, because the user has a server of that name."""
@@ -63,7 +63,7 @@ def read_wishes(settings: SessionSettings, factory: ServerFactory) -> Wishes:
     directory, policy = settings.working_directory, own.servers or {}
     plan = factory.plan(entries, directory, policy)
     managed = dict(settings.managed_mcp_servers or {})
-    shadowed = [name for name in managed if name in plan.recipes or name in plan.broken]
+    shadowed = [name for name in managed if name in plan.blueprints or name in plan.broken]
     for name in shadowed:
         del managed[name]
     if managed:
@@ -71,8 +71,8 @@ def read_wishes(settings: SessionSettings, factory: ServerFactory) -> Wishes:
         plan = factory.plan(entries, directory, policy)
     within_s = own.headers_timeout_ms / 1000 if own.headers_timeout_ms else DEFAULT_TIMEOUT_S
     servers = {name: Wanted(None, problem) for name, problem in plan.broken.items()}
-    for name, recipe in plan.recipes.items():
-        servers[name] = _wanted(recipe, entries.get(name, {}), name in managed, within_s)
+    for name, blueprint in plan.blueprints.items():
+        servers[name] = _wanted(blueprint, entries.get(name, {}), name in managed, within_s)
     for name in managed.keys() & servers.keys():
         shown = managed[name].display_name
         servers[name] = replace(servers[name], source="managed", display_name=shown)
@@ -81,10 +81,12 @@ def read_wishes(settings: SessionSettings, factory: ServerFactory) -> Wishes:
     return Wishes(plan, servers, shadowed)
 
 
-def _wanted(recipe: Recipe, entry: Mapping[str, Any], managed: bool, within_s: float) -> Wanted:
+def _wanted(
+    blueprint: Blueprint, entry: Mapping[str, Any], managed: bool, within_s: float
+) -> Wanted:
     ttl_ms = entry.get(_TTL)
     if ttl_ms is None and not managed:
-        return Wanted(recipe)
+        return Wanted(blueprint)
     if not isinstance(entry.get("url"), str):
         return Wanted(None, f"Only a server with a url takes {_TTL}.")
     if ttl_ms is not None and (type(ttl_ms) not in (int, float) or not 0 <= ttl_ms < 2**53):
@@ -93,14 +95,14 @@ def _wanted(recipe: Recipe, entry: Mapping[str, Any], managed: bool, within_s: f
     shown = urlunsplit((url.scheme, url.netloc.rpartition("@")[2], url.path, "", ""))
     name = entry.get("displayName")
     return Wanted(
-        replace(recipe, personal=True),
+        replace(blueprint, personal=True),
         source="managed",
         display_name=name if isinstance(name, str) else None,
         refresh=(shown, ttl_ms, within_s),
     )
 
 
-class _Running(msgspec.Struct):
+class _LiveServer(msgspec.Struct):
     source: McpSource
     server: Server
     headers: HeaderCache | None
@@ -124,7 +126,7 @@ class SessionServers:
         self._private_to: str | None = None
         self._wanted: dict[str, Wanted] = {}
         self._off: dict[str, ServerStatus] = {}
-        self._running: dict[str, _Running] = {}
+        self._running: dict[str, _LiveServer] = {}
         self._told: dict[str, ServerState] = {}
 
     def __iter__(self) -> Iterator[str]:
@@ -190,26 +192,28 @@ class SessionServers:
 
     def _start_missing(self) -> None:
         for name, wanted in self._wanted.items():
-            if wanted.recipe is not None and name not in self._running and name not in self._off:
-                running = self._running[name] = self._build(name, wanted, wanted.recipe)
+            if wanted.blueprint is not None and name not in self._running and name not in self._off:
+                running = self._running[name] = self._build(name, wanted, wanted.blueprint)
                 # A host can offer headers only after create has returned, so those wait for use.
                 if running.headers is None:
                     self._contact(running)
         self._on_change()
         self._tell()
 
-    def _build(self, name: str, wanted: Wanted, recipe: Recipe) -> _Running:
+    def _build(self, name: str, wanted: Wanted, blueprint: Blueprint) -> _LiveServer:
         headers = self._headers.cache_for(name, *wanted.refresh) if wanted.refresh else None
-        source, policy = recipe.build(headers), recipe.policy
-        if recipe.personal and self._private_to and policy.scope is None:
+        source, policy = blueprint.build(headers), blueprint.policy
+        if blueprint.personal and self._private_to and policy.scope is None:
             policy = replace(policy, scope=f"{source.identity} {self._private_to}")
         source.on_status = lambda _: self._tell()
         source.watch(self._caller, SessionChannel())  # so that it hears of changed tools
-        return _Running(source, Server(source, policy, origin=recipe.origin), headers)
+        return _LiveServer(source, Server(source, policy, origin=blueprint.origin), headers)
 
-    def _contact(self, running: _Running) -> asyncio.Task[None]:
+    def _contact(self, running: _LiveServer) -> asyncio.Task[None]:
         if running.first_contact is None:
-            running.first_contact = self._shared.spawn(try_to_connect(running.source, self._caller))
+            running.first_contact = self._shared.background.start(
+                try_to_connect(running.source, self._caller)
+            )
         return running.first_contact
 
     def _state(self, name: str) -> ServerState:
@@ -231,7 +235,7 @@ class SessionServers:
         if running.first_contact is not None:
             running.first_contact.cancel()
         ends = (self._shared.engine.idle(running.server), self._shared.closing.wait())
-        return self._shared.spawn(close_after(running, *ends, seconds=drain_s))
+        return self._shared.background.start(close_after(running, *ends, seconds=drain_s))
 
 
 def status_of(source: McpSource) -> tuple[ServerStatus, str | None]:

@@ -16,17 +16,9 @@ from counterfoil.engine import Engine, StopReason
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.protocols.copilot.base import RequestError
 from counterfoil.protocols.copilot.sessions import SessionSettings
-from counterfoil.sessions.connection import Connection
-from counterfoil.sessions.hosts import Client
-from counterfoil.sessions.journal import Journal
-from counterfoil.sessions.methods import (  # noqa: F401 - importing them registers them
-    answers,
-    lifecycle,
-    operations,
-    server,
-    servers,
-)
-from counterfoil.sessions.session import Session
+from counterfoil.sessions.event_log import EventLog
+from counterfoil.sessions.hosts import SessionClient
+from counterfoil.sessions.session import OpenSession
 from counterfoil.sessions.settings import check_session_id, to_stored
 from counterfoil.sessions.shared import ServerFactory, Shared
 
@@ -38,21 +30,14 @@ class SessionService:
 
     def __init__(self, engine: Engine, factory: ServerFactory) -> None:
         self.shared = Shared(engine, factory)
-        self.sessions: dict[str, Session] = {}
+        self.sessions: dict[str, OpenSession] = {}
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
-
-    def attach(self, on_event: Callable[[bytes], None], *, token: str | None = None) -> Connection:
-        """`on_event` gets the params of each `session.event`, on the loop. It must not block.
-
-        With a `token`, every request is refused until `connect` has presented it.
-        """
-        return Connection(self, Client(on_event), token)
 
     async def close(self) -> None:
         self.shared.closing.set()
         closing = [self.alone(s.id, partial(self._close, s, "shutdown")) for s in self._all()]
         await asyncio.gather(*closing, return_exceptions=True)
-        await self.shared.finish()
+        await self.shared.background.wait()
         await self.shared.models.close()
 
     def alone(self, session_id: str, step: Callable[[], Awaitable[T]]) -> Awaitable[T]:
@@ -62,9 +47,9 @@ class SessionService:
             async with lock:
                 return await step()
 
-        return asyncio.shield(self.shared.spawn(run()))
+        return asyncio.shield(self.shared.background.start(run()))
 
-    async def open(self, client: Client, given: SessionSettings, *, create: bool) -> str:
+    async def open(self, client: SessionClient, given: SessionSettings, *, create: bool) -> str:
         """Create or resume. If that fails or is cancelled, nothing of it is left."""
         unnamed = create and given.session_id is None
         session_id = check_session_id(str(uuid.uuid4()) if unnamed else given.session_id or "")
@@ -82,13 +67,13 @@ class SessionService:
         self.shared.models.warm_up()
         return session_id
 
-    async def detach(self, client: Client, session_id: str) -> None:
+    async def detach(self, client: SessionClient, session_id: str) -> None:
         """It is no error if the client is not attached, so a failed attempt can be made again."""
         if session_id in self.sessions:
             self.sessions[session_id].leave(client)
         await self.alone(session_id, partial(self._detach, client, session_id))
 
-    def drop(self, client: Client) -> Awaitable[object]:
+    def drop(self, client: SessionClient) -> Awaitable[object]:
         """Detach a client from all its sessions. They learn of it before this returns."""
         attached = [session for session in self._all() if client in session.hosts]
         for session in attached:
@@ -99,32 +84,40 @@ class SessionService:
     async def delete(self, session_id: str) -> bool:
         return await self.alone(session_id, partial(self._delete, session_id))
 
-    def _all(self) -> list[Session]:
+    def _all(self) -> list[OpenSession]:
         return list(self.sessions.values())
 
     async def _create(
-        self, session_id: str, client: Client, given: SessionSettings, check: Callable[[], None]
+        self,
+        session_id: str,
+        client: SessionClient,
+        given: SessionSettings,
+        check: Callable[[], None],
     ) -> None:
         check()
-        session = Session(session_id, self.shared)
-        await session.journal.create(to_stored(SessionSettings(), had_provider=False))
-        await self._close_if_open(session_id)  # it was suspended here, and deleted elsewhere
+        session = OpenSession(session_id, self.shared)
+        await session.log.create(to_stored(SessionSettings(), had_provider=False))
+        await self._close_if_open(session_id)  # left over if another process deleted it
         self.sessions[session_id] = session
         try:
             await session.begin(client, given)
             check()
         except BaseException:
             with suppress(LedgerError):
-                await self._close_if_open(session_id)  # unannounced: its creator gets the error
+                await self._close_if_open(session_id)  # first, so that no event says "deleted"
                 await self._delete(session_id)
             raise
 
     async def _resume(
-        self, session_id: str, client: Client, given: SessionSettings, check: Callable[[], None]
+        self,
+        session_id: str,
+        client: SessionClient,
+        given: SessionSettings,
+        check: Callable[[], None],
     ) -> None:
         check()
         if session_id not in self.sessions:
-            self.sessions[session_id] = Session(session_id, self.shared)
+            self.sessions[session_id] = OpenSession(session_id, self.shared)
         session = self.sessions[session_id]
         was_attached = client in session.hosts
         try:
@@ -136,13 +129,13 @@ class SessionService:
                     await self._detach(client, session_id)
             raise
 
-    async def _detach(self, client: Client, session_id: str) -> None:
+    async def _detach(self, client: SessionClient, session_id: str) -> None:
         if (session := self.sessions.get(session_id)) is not None:
             session.leave(client)
             if not session.hosts:
                 await self._close(session, "disconnect")
 
-    async def _close(self, session: Session, cause: StopReason) -> None:
+    async def _close(self, session: OpenSession, cause: StopReason) -> None:
         """If the ledger fails, the session stays listed here, to be closed or resumed later."""
         if self.sessions.get(session.id) is session:
             await session.close(cause)
@@ -157,5 +150,5 @@ class SessionService:
         ledger = self.shared.ledger
         if await ledger.sessions.get(session_id) is None:
             return False
-        await Journal(ledger, session_id, lambda _: None).claim()
+        await EventLog(ledger, session_id, lambda _: None).claim()
         return await ledger.sessions.delete(session_id)

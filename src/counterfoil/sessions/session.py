@@ -1,7 +1,4 @@
-"""One open session: its settings, its attached clients, and the parts that do its work.
-
-The service lets only one of its steps in a session's life run at a time.
-"""
+"""The life of an open session: begin, resume, suspend, close. The service runs one at a time."""
 
 import asyncio
 import time
@@ -9,21 +6,19 @@ import time
 from counterfoil.engine import StopReason
 from counterfoil.presentation.views import timestamp
 from counterfoil.protocols.copilot import events
-from counterfoil.protocols.copilot.base import INVALID_PARAMS, Message, RequestError
-from counterfoil.protocols.copilot.sessions import Provider, SessionSettings
+from counterfoil.protocols.copilot.base import INVALID_PARAMS, RequestError
+from counterfoil.protocols.copilot.sessions import SessionSettings
 from counterfoil.sessions import settings as rules
 from counterfoil.sessions.arrivals import Arrivals
 from counterfoil.sessions.conversation import Conversation
-from counterfoil.sessions.handler_errors import HandlerErrors
-from counterfoil.sessions.header_refresh import HEADERS_REQUIRED, HeaderRefresh
-from counterfoil.sessions.hosts import Client, Hosts, host_from
-from counterfoil.sessions.journal import Journal
-from counterfoil.sessions.permissions import NOBODY_ANSWERED, Permissions
-from counterfoil.sessions.providers import model_from_environment, provider_from_environment
+from counterfoil.sessions.header_refresh import HEADERS_REQUIRED
+from counterfoil.sessions.hosts import SessionClient, host_from
+from counterfoil.sessions.permissions import NOBODY_ANSWERED
 from counterfoil.sessions.results import repair, revise
 from counterfoil.sessions.servers import read_wishes
 from counterfoil.sessions.shared import Shared
-from counterfoil.sessions.toolset import Toolset, check_host_policy
+from counterfoil.sessions.state import SessionState
+from counterfoil.sessions.toolset import check_host_policy
 from counterfoil.sessions.turns import Turns
 from counterfoil.version import __version__
 
@@ -35,45 +30,15 @@ _NOT_CONTINUED = (
 )
 
 
-class Session:
+class OpenSession(SessionState):
     def __init__(self, session_id: str, shared: Shared) -> None:
-        self.id = session_id
-        self.shared = shared
-        self.settings = SessionSettings()
-        self.hosts = Hosts()
-        self.journal = Journal(shared.ledger, session_id, self.hosts.broadcast)
-        self.conversation = Conversation()
-        self.permissions = Permissions(self.emit)
-        self.headers = HeaderRefresh(self.emit, lambda: self.hosts.listen_for(HEADERS_REQUIRED))
-        self.tools = Toolset(session_id, shared, self.hosts, self.emit, self.headers)
-        self.handler_errors = HandlerErrors(self.tools.host_policy_of)
+        super().__init__(session_id, shared)
         self.arrivals = Arrivals(shared)
         self.turns = Turns(self)
-        self._had_provider = False
         self._is_new = True
 
-    def emit(self, data: Message) -> events.Event:
-        self.conversation.apply(data)
-        self.handler_errors.apply(data)
-        return self.journal.emit(data)
-
-    def model(self) -> tuple[Provider, str]:
-        """A conversation that began with its own provider never goes to the default one."""
-        provider = self.settings.provider
-        if provider is None and self._had_provider:
-            raise RequestError("A provider is never stored. Give it again when you resume.")
-        if (provider := provider or provider_from_environment()) is None:
-            raise RequestError(
-                "The session has no model provider. Give `provider` when you create or resume it,"
-                " or set OPENAI_API_KEY or OPENAI_BASE_URL for the runtime."
-            )
-        named = provider.wire_model or self.settings.model or provider.model_id
-        if not (model := named or model_from_environment()):
-            raise RequestError("The session has no model. Give `model`, or set COPILOT_MODEL.")
-        return provider, model
-
-    async def begin(self, client: Client, given: SessionSettings) -> None:
-        """Start a session that the journal has just created."""
+    async def begin(self, client: SessionClient, given: SessionSettings) -> None:
+        """Start a session that has just been stored."""
         shadowed = self.configure(given, client)
         now, model = timestamp(time.time()), self.settings.model
         self.emit(
@@ -83,13 +48,13 @@ class Session:
         )
         await self._announce(shadowed)
 
-    async def resume(self, client: Client, given: SessionSettings) -> None:
-        cold = not self.journal.held
+    async def resume(self, client: SessionClient, given: SessionSettings) -> None:
+        cold = not self.log.held
         if cold:
             await self._load()
         shadowed = self.configure(given, client)
         if not given.disable_resume:
-            self.emit(events.SessionResume(timestamp(time.time()), self.journal.length))
+            self.emit(events.SessionResume(timestamp(time.time()), self.log.length))
         if given.continue_pending_work and cold:
             self.emit(events.SessionWarning("pending_work", _NOT_CONTINUED))
         if cold:
@@ -98,11 +63,11 @@ class Session:
 
     async def wake(self) -> None:
         """Take the session back after a suspend or a failed write."""
-        if not self.journal.held:
+        if not self.log.held:
             await self._load()
             await self._mend()
 
-    def configure(self, given: SessionSettings, client: Client | None = None) -> list[str]:
+    def configure(self, given: SessionSettings, client: SessionClient | None = None) -> list[str]:
         """Apply settings and attach `client`, or raise and change nothing.
 
         Returns the managed servers that are left out for their names.
@@ -126,9 +91,9 @@ class Session:
 
     async def store_settings(self) -> None:
         stored = rules.to_stored(self.settings, had_provider=self._had_provider)
-        await self.journal.amend(settings=stored)
+        await self.log.amend(settings=stored)
 
-    def leave(self, client: Client) -> None:
+    def leave(self, client: SessionClient) -> None:
         """A client is gone. What only it could answer ends, and with the last one, the turn."""
         if client not in self.hosts:
             return
@@ -148,7 +113,7 @@ class Session:
             self.tools.host.lose_all("the session was suspended or closed")
             await self.turns.abort("remote_command", cause)
         self.tools.host.lose_all("the session was suspended or closed")
-        await self.journal.release()
+        await self.log.release()
 
     async def close(self, cause: StopReason, *, deleting: bool = False) -> None:
         try:
@@ -163,12 +128,12 @@ class Session:
 
     async def _load(self) -> None:
         await self.turns.abort("remote_command", "stop")
-        stored = await self.journal.claim()
+        stored = await self.log.claim()
         try:
             kept = rules.from_stored(stored.settings)
-            self.conversation = Conversation(await self.journal.read())
+            self.conversation = Conversation(await self.log.read())
         except BaseException:
-            await self.journal.release()
+            await self.log.release()
             raise
         # Another process may have changed them while this one had the session suspended.
         self.settings = rules.restore(self.settings, kept.settings)
@@ -186,9 +151,9 @@ class Session:
             warning = f"The managed server '{name}' is left out: the user has one of that name."
             self.emit(events.SessionWarning("mcp", warning))
         await self.store_settings()
-        await self.journal.flush()
+        await self.log.flush()
         if self.tools.states():
-            self.shared.spawn(self._announce_servers())
+            self.shared.background.start(self._announce_servers())
 
     async def _announce_servers(self) -> None:
         await self.tools.servers.started()

@@ -117,7 +117,7 @@ def to_stored(settings: SessionSettings, *, had_provider: bool) -> bytes:
 
 
 def _stored_policy(settings: SessionSettings) -> dict[str, dict[str, Any]] | None:
-    """The account stays, or a resumed session would act with somebody else's login."""
+    """Secrets are left out. `account` is kept, or a resume would use the default login."""
     given = (settings.counterfoil or OwnSettings()).servers or {}
     policy = {server: dict(entry) for server, entry in given.items()}
     for entry in policy.values():

@@ -1,31 +1,26 @@
 """What all sessions of one service share, and what they need from the reader of configs."""
 
 import asyncio
-import logging
-from collections.abc import Callable, Coroutine, Mapping
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
 import msgspec
 
+from counterfoil.background import Background
 from counterfoil.connectors.settings import ConnectorSettings
 from counterfoil.credentials.interface import HeaderProvider
 from counterfoil.engine import Engine, Naming
-from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.interface import Ledger
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.sessions.model import Models
 from counterfoil.sources.mcp.source import McpSource
 
-log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
-
-class Recipe(msgspec.Struct, frozen=True):
+class Blueprint(msgspec.Struct, frozen=True):
     """How to make one MCP server."""
 
     settings: object
-    """Equal for two recipes that make the same server."""
+    """Equal for two blueprints that make the same server."""
     policy: ServerPolicy
     origin: str | None
     personal: bool
@@ -33,10 +28,10 @@ class Recipe(msgspec.Struct, frozen=True):
     build: Callable[[HeaderProvider | None], McpSource]
 
 
-class Plan(msgspec.Struct, frozen=True):
+class ServerPlan(msgspec.Struct, frozen=True):
     """A session's MCP servers: the runtime's own, then those that its host gave."""
 
-    recipes: Mapping[str, Recipe]
+    blueprints: Mapping[str, Blueprint]
     broken: Mapping[str, str]
     policy_for: Callable[[str, ServerPolicy], ServerPolicy]
     """Lays the host's policy, then the operator's, over that of a server made elsewhere."""
@@ -51,7 +46,7 @@ class ServerFactory(Protocol):
 
     def plan(
         self, entries: Mapping[str, Any], directory: str | None, policy: Mapping[str, Any]
-    ) -> Plan:
+    ) -> ServerPlan:
         """Read `mcpServers` entries and policy by server. Nothing is started.
 
         A bad entry breaks that server alone. A bad policy raises `CounterfoilError`.
@@ -65,21 +60,5 @@ class Shared:
         self.factory = factory
         self.models = Models()
         self.closing = asyncio.Event()
-        self._tasks: set[asyncio.Task[Any]] = set()
-
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run work that must finish, whether or not anybody still waits for it."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._finished)
-        return task
-
-    async def finish(self) -> None:
-        while self._tasks:
-            await asyncio.wait(self._tasks)
-
-    def _finished(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.discard(task)
-        error = None if task.cancelled() else task.exception()
-        if error is not None and not isinstance(error, CounterfoilError):
-            log.error("A session's task failed", exc_info=error)
+        self.background = Background()
+        """Work that must finish, whether or not anybody still waits for it."""

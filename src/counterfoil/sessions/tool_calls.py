@@ -7,7 +7,7 @@ import asyncio
 import re
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -28,11 +28,9 @@ from counterfoil.sessions.channel import SessionChannel
 from counterfoil.sessions.model import ModelCall
 from counterfoil.sessions.permissions import APPROVED, CANCELLED, NOBODY_ANSWERED
 from counterfoil.sessions.results import not_run, result_of
+from counterfoil.sessions.state import SessionState
 from counterfoil.sessions.toolset import SessionTool
 from counterfoil.sources.host import HOST, host_extra
-
-if TYPE_CHECKING:
-    from counterfoil.sessions.session import Session
 
 # Beyond this, some clients cannot read the event that carries the arguments.
 MAX_ARGUMENT_DEPTH = 100
@@ -66,7 +64,7 @@ def _nests_deeper(value: object, levels: int) -> bool:
 class ToolCalls:
     def __init__(
         self,
-        session: "Session",
+        session: SessionState,
         requests: list[RequestedTool],
         offered: Mapping[str, SessionTool],
         traceparent: str | None,
@@ -173,7 +171,7 @@ class ToolCalls:
 
     def _answered(self, call_id: str, tool: SessionTool, answer: Answer) -> None:
         self._waiters.pop(call_id, None)
-        result = result_of(call_id, answer, self._session.handler_errors.thrown_by(call_id))
+        result = result_of(call_id, answer, self._session.tools.host.thrown.pop(call_id, None))
         declared = self._session.hosts.tool(tool.own_name) if tool.server == HOST else None
         self.ends_turn |= bool(result.success and declared and declared.is_terminal)
         self._finish(result)

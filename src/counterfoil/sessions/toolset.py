@@ -15,12 +15,12 @@ from counterfoil.operations.policy_reader import PolicyError, check_policy
 from counterfoil.protocols.copilot.base import INVALID_PARAMS, RequestError, read
 from counterfoil.protocols.copilot.mcp import ServerState
 from counterfoil.protocols.copilot.sessions import OwnSettings, SessionSettings
+from counterfoil.sessions.event_log import Emit
 from counterfoil.sessions.header_refresh import HeaderRefresh
-from counterfoil.sessions.hosts import Client, Host, Hosts
-from counterfoil.sessions.journal import Emit
+from counterfoil.sessions.hosts import Host, Hosts, SessionClient
 from counterfoil.sessions.servers import SessionServers, Wishes, status_of
 from counterfoil.sessions.settings import DEFAULT_HOST_TIMEOUT_MS
-from counterfoil.sessions.shared import Plan, Shared
+from counterfoil.sessions.shared import ServerPlan, Shared
 from counterfoil.sources.host import HOST, HostSource
 from counterfoil.sources.interface import Caller, Source
 from counterfoil.sources.mcp.source import McpSource
@@ -66,12 +66,12 @@ class SessionTool(msgspec.Struct, frozen=True):
         return False
 
 
-def host_policy(plan: Plan, hosts: Sequence[Host]) -> ServerPolicy:
+def host_policy(plan: ServerPlan, hosts: Sequence[Host]) -> ServerPolicy:
     declared = {name: fields for host in hosts for name, fields in host.policy.items()}
     return plan.policy_for(HOST, ServerPolicy(tools=declared))
 
 
-def check_host_policy(plan: Plan, hosts: Sequence[Host]) -> None:
+def check_host_policy(plan: ServerPlan, hosts: Sequence[Host]) -> None:
     policy, names = host_policy(plan, hosts), {name for host in hosts for name in host.tools}
     for name in names:
         try:
@@ -89,14 +89,14 @@ class Toolset:
         self, session_id: str, shared: Shared, hosts: Hosts, emit: Emit, headers: HeaderRefresh
     ) -> None:
         self.box = Toolbox(shared.engine, [], shared.factory.naming)
-        self.host = HostSource(session_id, emit)
+        self.host = HostSource(session_id, emit, self.host_policy_of)
         self.servers = SessionServers(shared, emit, headers, self._offer)
         self.caller = Caller()
         self._session_id = session_id
         self._shared = shared
         self._hosts = hosts
         self._settings = SessionSettings()
-        self._plan = Plan({}, {}, lambda _, policy: policy)
+        self._plan = ServerPlan({}, {}, lambda _, policy: policy)
         self._host_server: Server | None = None
         self._listed: list[SessionTool] = []
         self._listed_from: dict[Server, object] = {}
@@ -132,7 +132,7 @@ class Toolset:
     def host_policy_of(self, tool: str) -> Policy:
         return self._host_server.policy_for(tool, self.caller) if self._host_server else Policy()
 
-    def declare(self, client: Client) -> None:
+    def declare(self, client: SessionClient) -> None:
         """Take note of a client's tools, or that it has left."""
         host = self._hosts.get(client)
         self.host.declare(client, host.tools.values() if host else ())
@@ -141,7 +141,7 @@ class Toolset:
         """Servers are asked again only after a change, or with `retry` if one has not answered."""
         known = self._snapshots()
         if known.keys() != self._listed_from.keys():
-            # Side by side they share one opening, so a silent server is waited for only once.
+            # Both wait for the same connection, so a silent server costs one timeout, not two.
             await asyncio.gather(self.servers.ready(), self._list())
         elif retry and None in known.values():
             with suppress(TimeoutError):
@@ -175,7 +175,7 @@ class Toolset:
         await self.host.close()
         closing = self.servers.close()
         if self._connectors is not None:
-            closing.append(self._shared.spawn(self._connectors.close()))
+            closing.append(self._shared.background.start(self._connectors.close()))
             self._connectors = None
         self._host_server = None
         self.box.set_servers([])

@@ -5,24 +5,20 @@ A message with tool calls is stored, with the ids of their operations, before an
 
 import asyncio
 import uuid
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
 
 import msgspec
 
 from counterfoil.engine import StopReason
 from counterfoil.errors import CounterfoilError
 from counterfoil.protocols.copilot import events
-from counterfoil.protocols.copilot.sessions import OwnSettings, Provider, SendParams
+from counterfoil.protocols.copilot.sessions import OwnSettings, SendParams
 from counterfoil.sessions.model import Completion
-from counterfoil.sessions.providers import endpoint_of, merge_headers
+from counterfoil.sessions.model_request import ask_model
 from counterfoil.sessions.results import revise
-from counterfoil.sessions.settings import DEFAULT_MAX_ROUNDS, system_prompt
+from counterfoil.sessions.settings import DEFAULT_MAX_ROUNDS
+from counterfoil.sessions.state import SessionState
 from counterfoil.sessions.tool_calls import ToolCalls, request_for
-from counterfoil.sessions.toolset import SessionTool
-
-if TYPE_CHECKING:
-    from counterfoil.sessions.session import Session
 
 _SUMMARY_CHARACTERS = 100
 
@@ -31,7 +27,7 @@ class RoundLimitError(CounterfoilError):
     """The model kept calling tools."""
 
 
-class Ending(msgspec.Struct):
+class TurnEnding(msgspec.Struct):
     """How the turn of a message ended."""
 
     aborted: bool = False
@@ -46,12 +42,12 @@ class Prompt:
     def __init__(self, params: SendParams) -> None:
         self.id = str(uuid.uuid4())
         self.params = params
-        self.ended: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
+        self.ended: asyncio.Future[TurnEnding] = asyncio.get_running_loop().create_future()
 
 
 class Turn:
     def __init__(
-        self, session: "Session", prompt: Prompt, take_urgent: Callable[[], list[Prompt]]
+        self, session: SessionState, prompt: Prompt, take_urgent: Callable[[], list[Prompt]]
     ) -> None:
         self.prompts = [prompt]
         """Its message, then those sent with the mode `immediate` while it ran."""
@@ -65,7 +61,7 @@ class Turn:
         session = self._session
         summary = " ".join(self.prompts[0].params.prompt[: 10 * _SUMMARY_CHARACTERS].split())
         if session.conversation.turns == 0:
-            await session.journal.amend(summary=summary[:_SUMMARY_CHARACTERS])
+            await session.log.amend(summary=summary[:_SUMMARY_CHARACTERS])
         limit = (session.settings.counterfoil or OwnSettings()).max_rounds or DEFAULT_MAX_ROUNDS
         await revise(session.conversation, session.shared, session.emit)
         for _ in range(limit):
@@ -94,46 +90,21 @@ class Turn:
     async def _round(self) -> bool:
         """Whether the model is to be asked again."""
         session, prompt, message_id = self._session, self.prompts[-1], str(uuid.uuid4())
-        provider, model = session.model()
+        _, model = session.model()
         offered = await session.tools.offered(retry=self.response is None)
-        completion = await self._ask(provider, model, offered, message_id)
+        completion = await ask_model(session, prompt.params, offered, message_id)
         requests = self._requests(completion)
         message = events.AssistantMessage(message_id, completion.text, prompt.id, requests or None)
         message.reasoning_text = completion.reasoning or None
         self.response = session.emit(message)
         if usage := completion.usage:
             session.emit(events.Usage(model, usage.prompt_tokens, usage.completion_tokens))
-        await session.journal.flush()
+        await session.log.flush()
         if not requests:
             return False
         calls = self._calls = ToolCalls(session, requests, offered, prompt.params.traceparent)
         await calls.run()
         return not calls.ends_turn
-
-    async def _ask(
-        self, provider: Provider, model: str, offered: Mapping[str, SessionTool], message_id: str
-    ) -> Completion:
-        session, params = self._session, self.prompts[-1].params
-        system = system_prompt(session.settings.system_message)
-        preamble = [{"role": "system", "content": system}] if system else []
-        optional: dict[str, Any] = {
-            "tools": [tool.as_function() for tool in offered.values()],
-            "reasoning_effort": session.settings.reasoning_effort,
-            "max_completion_tokens": int(provider.max_output_tokens or 0),
-        }
-        if shape := params.response_format:
-            schema = msgspec.to_builtins(shape.json_schema)
-            optional["response_format"] = {"type": shape.type, "json_schema": schema}
-        body = {"model": model, "messages": [*preamble, *session.conversation.messages]}
-        body |= {name: value for name, value in optional.items() if value}
-        endpoint = endpoint_of(provider, model)
-        endpoint.headers = merge_headers(endpoint.headers, params.request_headers)
-
-        def on_text(text: str) -> None:
-            session.emit(events.MessageDelta(message_id, text))
-
-        streaming = session.settings.streaming
-        return await session.shared.models.complete(endpoint, body, on_text if streaming else None)
 
     def _requests(self, completion: Completion) -> list[events.RequestedTool]:
         """Some providers give no call ids, or the same ones in every answer."""

@@ -7,7 +7,6 @@ import asyncio
 import logging
 from collections import deque
 from functools import partial
-from typing import TYPE_CHECKING
 
 from counterfoil.engine import StopReason
 from counterfoil.errors import CounterfoilError
@@ -16,10 +15,8 @@ from counterfoil.protocols.copilot.base import RequestError
 from counterfoil.protocols.copilot.events import Abort, AbortReason, SessionError, SessionIdle
 from counterfoil.sessions.model import ModelError
 from counterfoil.sessions.results import repair
-from counterfoil.sessions.turn import Ending, Prompt, RoundLimitError, Turn
-
-if TYPE_CHECKING:
-    from counterfoil.sessions.session import Session
+from counterfoil.sessions.state import SessionState
+from counterfoil.sessions.turn import Prompt, RoundLimitError, Turn, TurnEnding
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +35,7 @@ class _Run:
 
 
 class Turns:
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: SessionState) -> None:
         self._session = session
         self._queue: deque[Prompt] = deque()
         self._run: _Run | None = None
@@ -74,7 +71,7 @@ class Turns:
 
     def _start(self) -> None:
         self._run = _Run(Turn(self._session, self._queue.popleft(), self._take_urgent))
-        mending = self._session.shared.spawn(self._mend_after(self._run))
+        mending = self._session.shared.background.start(self._mend_after(self._run))
         mending.add_done_callback(partial(self._end, self._run))
 
     def _take_urgent(self) -> list[Prompt]:
@@ -87,14 +84,14 @@ class Turns:
         await repair(session.conversation, session.shared, session.emit)
         if run.aborted:
             session.emit(Abort(run.aborted))
-        await session.journal.flush()
+        await session.log.flush()
 
     def _end(self, run: _Run, mending: asyncio.Task[None]) -> None:
         if mending.cancelled():  # The loop is shutting down. The next resume does the mending.
             self.stop("remote_command", "shutdown")
         ended = [task for task in (run.work, mending) if task.done() and not task.cancelled()]
         failure = next(filter(None, (task.exception() for task in ended)), None)
-        session, ending = self._session, Ending(bool(run.aborted), run.turn.response)
+        session, ending = self._session, TurnEnding(bool(run.aborted), run.turn.response)
         if failure is not None and not run.aborted:
             ending.error = _describe(failure, run.turn.prompts[-1].id)
             ending.event_id = session.emit(ending.error).id
@@ -104,7 +101,7 @@ class Turns:
         for prompt in run.turn.prompts:
             prompt.ended.set_result(ending)
         for prompt in run.dropped:
-            prompt.ended.set_result(Ending(aborted=True, event_id=ending.event_id))
+            prompt.ended.set_result(TurnEnding(aborted=True, event_id=ending.event_id))
         self._run = None
         run.over.set()
         if self._queue:

@@ -2,14 +2,21 @@
 
 Every request ends in exactly one `external_tool.completed`, since `_end` alone removes it. The wire
 has no acknowledgement, so a request that ends without an answer may still have its effect.
+
+So may a write whose handler threw: a timeout, a dropped connection and a result that cannot be
+encoded all arrive as that one `error`. A handler says that it failed by returning a failure.
 """
 
 import asyncio
+import re
 import secrets
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from counterfoil import rawjson
+from counterfoil.operations.policy import Policy
 from counterfoil.protocols.copilot.base import Message, read
 from counterfoil.protocols.copilot.events import (
     HostToolCompleted,
@@ -17,16 +24,20 @@ from counterfoil.protocols.copilot.events import (
     HostToolRequested,
 )
 from counterfoil.protocols.copilot.sessions import ToolDefinition
-from counterfoil.protocols.copilot.tools import ToolAnswerParams, ToolResult
+from counterfoil.protocols.copilot.tools import AnswerDetails, ToolAnswerParams, ToolResult
 from counterfoil.rawjson import Raw
 from counterfoil.sources.base import BaseSource
 from counterfoil.sources.interface import Caller, Listener, Reply, SourceError, Tool, ToolRequest
+from counterfoil.sources.mcp.redaction import scrub
 
 HOST = "host"
 """The name of the server that a host's tools belong to."""
 
 _HANDLER_ERROR = "counterfoil/handlerError"
 _HANDLER_FAILED = "The tool's handler failed. The application does not share the details."
+_MAX_ERROR_CHARACTERS = 2000
+# Only the start of an unreadable message is kept. The id's first 36 characters are enough.
+_REQUEST_ID = re.compile(rb'"requestId"\s*:\s*"([\w.-]{36,})')
 
 
 def host_extra(tool_call_id: str, traceparent: str | None) -> Mapping[str, Raw]:
@@ -61,6 +72,15 @@ def reply_of(answer: ToolAnswerParams) -> Reply | None:
     return Reply("tool_error" if failed else "result", rawjson.dumps(body))
 
 
+def as_lost(answer: ToolAnswerParams) -> ToolAnswerParams:
+    """A handler's exception becomes "outcome unknown", without its text. Other answers stay."""
+    judged = answer.counterfoil is not None and answer.counterfoil.outcome is not None
+    if answer.error is None or answer.result is not None or judged:
+        return answer
+    why = "Its handler threw an error, whose details the application does not share"
+    return replace(answer, error=why, counterfoil=AnswerDetails("unconfirmed"))
+
+
 def handler_error_of(reply: Reply) -> str | None:
     """What a handler raised, which is for the application's eyes and not the model's."""
     if _HANDLER_ERROR.encode() not in reply.body:
@@ -92,8 +112,13 @@ class HostSource(BaseSource):
 
     name = HOST
 
-    def __init__(self, session_id: str, emit: Callable[[Message], object]) -> None:
+    def __init__(
+        self, session_id: str, emit: Callable[[Message], object], policy_of: Callable[[str], Policy]
+    ) -> None:
         self.identity = session_id
+        self.thrown: dict[str, str] = {}
+        """What a write's handler threw, by tool call, for the application and not the model."""
+        self._policy_of = policy_of
         self.deadline_s = 0.0
         """How long a request stays open. A host with no handler for a tool never answers."""
         self._session_id = session_id
@@ -117,6 +142,7 @@ class HostSource(BaseSource):
         attempt = self._open.get(answer.request_id)
         if attempt is None:
             return False
+        answer = self._judge(attempt, answer)
         if (reply := reply_of(answer)) is not None:
             self._end(attempt)
             attempt.listener.replied(reply)
@@ -125,6 +151,14 @@ class HostSource(BaseSource):
         what = "did not run the tool" if unrun else "could not tell how the tool ended"
         hint = answer.error if answer.counterfoil else None
         return self._drop(attempt, host, SourceError(f"the host {what}", hint=hint), unrun=unrun)
+
+    def answer_unreadable(self, host: Hashable, head: bytes, problem: str) -> None:
+        named = _REQUEST_ID.search(head)
+        for request_id, attempt in list(self._open.items()):
+            if named and request_id.startswith(named[1].decode()):
+                why = f"Its answer cannot be read. {problem}"
+                cause = SourceError("the host could not tell how the tool ended", hint=why)
+                self._drop(attempt, host, cause)
 
     def handler_ended(self, host: Hashable, request_id: str) -> bool:
         """Whether the request was still open. Its host will not answer it."""
@@ -153,6 +187,18 @@ class HostSource(BaseSource):
     async def close(self) -> None:
         self._by_host, self._tools = {}, {}
         self.lose_all("the session ended before the host answered")
+
+    def _judge(self, attempt: "_HostAttempt", answer: ToolAnswerParams) -> ToolAnswerParams:
+        """A handler's exception is a plain failure only for a read."""
+        if (lost := as_lost(answer)) is answer:
+            return answer
+        text = scrub((answer.error or "")[:_MAX_ERROR_CHARACTERS])
+        policy = self._policy_of(attempt.request.name)
+        if policy.effect == "read" and not policy.effect_when:
+            return replace(answer, error=text)
+        if (call_id := attempt.request.extra.get("toolCallId")) is not None:
+            self.thrown[rawjson.loads(call_id)] = text
+        return lost
 
     def _send(self, attempt: "_HostAttempt") -> None:
         request = attempt.request

@@ -55,16 +55,11 @@ class RequestError(messages.RpcError):
 
 
 def read(data: bytes, shape: type[T]) -> T:
-    """Decode a message, or raise `ValueError`.
-
-    JavaScript cuts strings in the middle of a character. Such a half becomes U+FFFD, since neither
-    a ledger nor a model provider takes it.
-    """
+    """Decode a message, or raise `ValueError`. Half a character becomes U+FFFD."""
     try:
         return msgspec.json.decode(data, type=shape)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        text = json.dumps(rawjson.loads(data), ensure_ascii=False)
-    whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        whole = rawjson.whole_characters(json.dumps(rawjson.loads(data), ensure_ascii=False))
     try:
         return msgspec.convert(rawjson.loads(whole.encode()), shape)
     except msgspec.ValidationError as error:

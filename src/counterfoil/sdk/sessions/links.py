@@ -49,10 +49,11 @@ class InProcessLink:
 
     async def open(self, on_event: OnEvent, on_lost: OnLost) -> None:
         from counterfoil.app.session_servers import open_session_service
+        from counterfoil.sessions.methods import ClientLine
 
         opening = open_session_service(config=self._config, ledger=self._ledger)
         service = await self._opened.enter_async_context(opening)
-        self._connection = service.attach(on_event)
+        self._connection = ClientLine(service, on_event)
         self._opened.push_async_callback(self._connection.close)
 
     async def request(self, method: str, params: bytes) -> bytes:

@@ -2,26 +2,23 @@
 
 from counterfoil.protocols.copilot import mcp, sessions, tools
 from counterfoil.protocols.copilot.base import Success
-from counterfoil.sessions.connection import Connection
-from counterfoil.sessions.handler_errors import as_lost
+from counterfoil.sessions.connection import ClientLine, serves
 from counterfoil.sessions.header_refresh import HEADERS_REQUIRED
-from counterfoil.sessions.methods.registry import serves
-from counterfoil.sources.host import operation_of, reply_of
+from counterfoil.sources.host import as_lost, operation_of, reply_of
 from counterfoil.sources.interface import Reply
 
 
 @serves("session.tools.handlePendingToolCall")
-async def answer_tool_call(connection: Connection, params: tools.ToolAnswerParams) -> Success:
+async def answer_tool_call(connection: ClientLine, params: tools.ToolAnswerParams) -> Success:
     session, request_id = connection.attached(params.session_id), params.request_id
-    answer = session.handler_errors.judge(params) if session else as_lost(params)
-    if session is not None and session.tools.host.answer(connection.client, answer):
+    if session is not None and session.tools.host.answer(connection.client, params):
         return Success(True)
-    await _record(connection, params.session_id, request_id, reply_of(answer))
+    await _record(connection, params.session_id, request_id, reply_of(as_lost(params)))
     return Success(False)
 
 
 @serves("counterfoil.tools.handlerEnded")
-async def handler_ended(connection: Connection, params: tools.HandlerEndedParams) -> Success:
+async def handler_ended(connection: ClientLine, params: tools.HandlerEndedParams) -> Success:
     session, request_id = connection.attached(params.session_id), params.request_id
     if session is not None and session.tools.host.handler_ended(connection.client, request_id):
         return Success(True)
@@ -29,9 +26,9 @@ async def handler_ended(connection: Connection, params: tools.HandlerEndedParams
 
 
 async def _record(
-    connection: Connection, session_id: str, request_id: str, reply: Reply | None
+    connection: ClientLine, session_id: str, request_id: str, reply: Reply | None
 ) -> bool:
-    """One host's giving up is not the end of a request that another may still answer."""
+    """Keep a late answer as evidence. "I gave up" is not, while another host may still answer."""
     session = connection.service.sessions.get(session_id)
     if reply is None and session is not None and session.tools.host.is_open(request_id):
         return False
@@ -40,21 +37,21 @@ async def _record(
 
 @serves("session.permissions.handlePendingPermissionRequest")
 async def answer_permission(
-    connection: Connection, params: tools.PermissionAnswerParams
+    connection: ClientLine, params: tools.PermissionAnswerParams
 ) -> Success:
     session = connection.attached(params.session_id)
     return Success(bool(session and session.permissions.answer(params.request_id, params.result)))
 
 
 @serves("session.mcp.headers.handlePendingHeadersRefreshRequest")
-async def answer_headers(connection: Connection, params: mcp.HeadersAnswerParams) -> Success:
+async def answer_headers(connection: ClientLine, params: mcp.HeadersAnswerParams) -> Success:
     session = connection.attached(params.session_id)
     return Success(bool(session and session.headers.answer(params.request_id, params.result)))
 
 
 @serves("session.eventLog.registerInterest")
 async def register_interest(
-    connection: Connection, params: sessions.RegisterInterestParams
+    connection: ClientLine, params: sessions.RegisterInterestParams
 ) -> sessions.Interest:
     hosts = connection.session(params.session_id).hosts
     return sessions.Interest(hosts.register_interest(connection.client, params.event_type))
@@ -62,7 +59,7 @@ async def register_interest(
 
 @serves("session.eventLog.releaseInterest")
 async def release_interest(
-    connection: Connection, params: sessions.ReleaseInterestParams
+    connection: ClientLine, params: sessions.ReleaseInterestParams
 ) -> Success:
     """Releasing twice is no error."""
     if (session := connection.attached(params.session_id)) is not None:

@@ -18,26 +18,25 @@ from counterfoil.protocols.copilot.events import AbortReason, Event
 from counterfoil.protocols.copilot.sessions import SendParams, SessionOpened, SessionSettings
 from counterfoil.rawjson import Raw
 from counterfoil.sessions.attachments import embed
-from counterfoil.sessions.connection import Connection
-from counterfoil.sessions.journal import find_stored
-from counterfoil.sessions.methods.registry import serves
+from counterfoil.sessions.connection import ClientLine, serves
+from counterfoil.sessions.event_log import find_stored
 from counterfoil.sessions.providers import merge_headers
-from counterfoil.sessions.session import Session
+from counterfoil.sessions.session import OpenSession
 from counterfoil.sessions.turn import Prompt
 
 
 @serves("session.create")
-async def create(connection: Connection, params: SessionSettings) -> SessionOpened:
+async def create(connection: ClientLine, params: SessionSettings) -> SessionOpened:
     return SessionOpened(await connection.service.open(connection.client, params, create=True))
 
 
 @serves("session.resume")
-async def resume(connection: Connection, params: SessionSettings) -> SessionOpened:
+async def resume(connection: ClientLine, params: SessionSettings) -> SessionOpened:
     return SessionOpened(await connection.service.open(connection.client, params, create=False))
 
 
 @serves("sessions.open")
-async def open_session(connection: Connection, params: sessions.OpenParams) -> sessions.OpenResult:
+async def open_session(connection: ClientLine, params: sessions.OpenParams) -> sessions.OpenResult:
     if params.kind != "create":
         message = "Only the kind 'create' is supported. Use session.resume for a stored session."
         raise RequestError(message, INVALID_PARAMS)
@@ -46,12 +45,12 @@ async def open_session(connection: Connection, params: sessions.OpenParams) -> s
 
 
 @serves("session.send")
-async def send(connection: Connection, params: SendParams) -> sessions.SendResult:
+async def send(connection: ClientLine, params: SendParams) -> sessions.SendResult:
     return sessions.SendResult((await _enqueue(connection, params)).id)
 
 
 @serves("session.sendAndWait")
-async def send_and_wait(connection: Connection, params: SendParams) -> sessions.SendAndWaitResult:
+async def send_and_wait(connection: ClientLine, params: SendParams) -> sessions.SendAndWaitResult:
     prompt = await _enqueue(connection, params)
     ending = await asyncio.shield(prompt.ended)
     if ending.error is not None:
@@ -60,24 +59,24 @@ async def send_and_wait(connection: Connection, params: SendParams) -> sessions.
     return sessions.SendAndWaitResult(prompt.id, ending.aborted, ending.response, ending.event_id)
 
 
-async def _enqueue(connection: Connection, params: SendParams) -> Prompt:
+async def _enqueue(connection: ClientLine, params: SendParams) -> Prompt:
     session = connection.session(params.session_id)
     if params.agent_mode not in (None, "interactive"):
         raise RequestError(f"agentMode '{params.agent_mode}' is not supported.", INVALID_PARAMS)
     merge_headers({}, params.request_headers)
     admit = partial(_admit, connection, params)
-    if params.attachments or not session.journal.held or session.arrivals.waiting:
+    if params.attachments or not session.log.held or session.arrivals.waiting:
         return await session.arrivals.in_turn(admit)
     return await admit()
 
 
-async def _admit(connection: Connection, params: SendParams) -> Prompt:
+async def _admit(connection: ClientLine, params: SendParams) -> Prompt:
     session = connection.session(params.session_id)
     if params.attachments:
         directory = session.settings.working_directory
         blobs = await asyncio.to_thread(embed, params.attachments, directory)
         params = replace(params, attachments=blobs)
-    if not session.journal.held:
+    if not session.log.held:
         await connection.service.alone(session.id, lambda: connection.session(session.id).wake())
     prompt = Prompt(params)
     connection.session(session.id).turns.enqueue(prompt)
@@ -85,21 +84,21 @@ async def _admit(connection: Connection, params: SendParams) -> Prompt:
 
 
 @serves("session.abort")
-async def abort(connection: Connection, params: sessions.AbortParams) -> Success:
+async def abort(connection: ClientLine, params: sessions.AbortParams) -> Success:
     session, reason = connection.session(params.session_id), params.reason or "user_initiated"
     await _stop_then(session, reason, partial(session.turns.abort, reason, "stop"))
     return Success(True)
 
 
 @serves("session.suspend")
-async def suspend(connection: Connection, params: SessionParams) -> None:
+async def suspend(connection: ClientLine, params: SessionParams) -> None:
     session = connection.session(params.session_id)
     release = partial(connection.service.alone, session.id, session.suspend)
     await _stop_then(session, "remote_command", release)
 
 
 def _stop_then(
-    session: Session, reason: AbortReason, finish: Callable[[], Awaitable[None]]
+    session: OpenSession, reason: AbortReason, finish: Callable[[], Awaitable[None]]
 ) -> Awaitable[None]:
     """The turn stops now. `finish` ends the messages that came earlier and were not yet queued."""
     session.turns.stop(reason, "stop")
@@ -107,39 +106,39 @@ def _stop_then(
 
 
 @serves("session.detach", "session.destroy")
-async def detach(connection: Connection, params: SessionParams) -> Success:
+async def detach(connection: ClientLine, params: SessionParams) -> Success:
     await connection.service.detach(connection.client, params.session_id)
     return Success(True)
 
 
 @serves("session.delete")
-async def delete(connection: Connection, params: SessionParams) -> sessions.DeleteResult:
+async def delete(connection: ClientLine, params: SessionParams) -> sessions.DeleteResult:
     if await connection.service.delete(params.session_id):
         return sessions.DeleteResult(True)
     return sessions.DeleteResult(False, f"Session not found: {params.session_id}")
 
 
 @serves("session.getMessages")
-async def get_messages(connection: Connection, params: SessionParams) -> sessions.History:
+async def get_messages(connection: ClientLine, params: SessionParams) -> sessions.History:
     stored = await stored_events(connection, params.session_id)
     return sessions.History(cast("list[Event]", [Raw(event) for event in stored]))
 
 
-async def stored_events(connection: Connection, session_id: str) -> list[bytes]:
+async def stored_events(connection: ClientLine, session_id: str) -> list[bytes]:
     if (session := connection.service.sessions.get(session_id)) is not None:
-        await session.journal.written()
+        await session.log.written()
     await find_stored(connection.engine.ledger, session_id)
     return await connection.engine.ledger.sessions.events(session_id)
 
 
 @serves("session.options.update")
-async def update_options(connection: Connection, params: sessions.UpdateOptionsParams) -> Success:
+async def update_options(connection: ClientLine, params: sessions.UpdateOptionsParams) -> Success:
     await change_settings(connection, params.session_id, lambda: SessionSettings(**asdict(params)))
     return Success(True)
 
 
 async def change_settings(
-    connection: Connection, session_id: str, given: Callable[[], SessionSettings]
+    connection: ClientLine, session_id: str, given: Callable[[], SessionSettings]
 ) -> None:
     """`given` is called once no other change is under way."""
 
@@ -153,7 +152,7 @@ async def change_settings(
 
 
 @serves("session.skills.reload")
-async def reload_skills(connection: Connection, params: SessionParams) -> sessions.SkillsReloaded:
+async def reload_skills(connection: ClientLine, params: SessionParams) -> sessions.SkillsReloaded:
     """There are no skills. Some SDKs send this after every resume."""
     connection.session(params.session_id)
     return sessions.SkillsReloaded([], [])

@@ -17,17 +17,16 @@ from counterfoil.protocols.copilot.operations import (
     ReleaseParams,
     ResolveParams,
 )
-from counterfoil.sessions.connection import Connection
+from counterfoil.sessions.connection import ClientLine, serves
 from counterfoil.sessions.conversation import Conversation
 from counterfoil.sessions.methods.lifecycle import stored_events
-from counterfoil.sessions.methods.registry import serves
 
 MAX_PAGE = 10_000
 _SOMEBODY = "a session's host"
 
 
 @serves("counterfoil.operations.list")
-async def list_operations(connection: Connection, params: ListOperationsParams) -> OperationList:
+async def list_operations(connection: ClientLine, params: ListOperationsParams) -> OperationList:
     limit = 100 if params.limit is None else params.limit
     if not 0 < limit <= MAX_PAGE:
         raise RequestError(f"limit must be from 1 to {MAX_PAGE}.", INVALID_PARAMS)
@@ -40,7 +39,7 @@ async def list_operations(connection: Connection, params: ListOperationsParams) 
     return OperationList([_summary(operation) for operation in found])
 
 
-async def _of_session(connection: Connection, session_id: str, query: Query) -> list[Operation]:
+async def _of_session(connection: ClientLine, session_id: str, query: Query) -> list[Operation]:
     conversation = Conversation(await stored_events(connection, session_id))
     found: list[Operation] = []
     for operation_id in sorted(set(filter(None, conversation.operation_ids.values())))[::-1]:
@@ -55,7 +54,7 @@ async def _of_session(connection: Connection, session_id: str, query: Query) -> 
 
 
 @serves("counterfoil.operations.show")
-async def show(connection: Connection, params: OperationParams) -> OperationReport:
+async def show(connection: ClientLine, params: OperationParams) -> OperationReport:
     history = await connection.engine.history(params.operation_id)
     if history is None:
         raise RequestError(f"There is no operation {params.operation_id[:80]!r}.", INVALID_PARAMS)
@@ -64,20 +63,20 @@ async def show(connection: Connection, params: OperationParams) -> OperationRepo
 
 
 @serves("counterfoil.operations.lookUp")
-async def look_up(connection: Connection, params: OperationParams) -> OperationReport:
+async def look_up(connection: ClientLine, params: OperationParams) -> OperationReport:
     await connection.engine.look_up(params.operation_id)
     return await show(connection, params)
 
 
 @serves("counterfoil.operations.resolve")
-async def resolve(connection: Connection, params: ResolveParams) -> OperationReport:
+async def resolve(connection: ClientLine, params: ResolveParams) -> OperationReport:
     outcome, by = Outcome(params.outcome), params.by or _SOMEBODY
     await connection.engine.resolve(params.operation_id, outcome, by=by, why=params.why)
     return await show(connection, params)
 
 
 @serves("counterfoil.operations.release")
-async def release(connection: Connection, params: ReleaseParams) -> OperationReport:
+async def release(connection: ClientLine, params: ReleaseParams) -> OperationReport:
     by, always = params.by or _SOMEBODY, bool(params.always)
     await connection.engine.release(params.operation_id, by=by, always=always)
     return await show(connection, params)

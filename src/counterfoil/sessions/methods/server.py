@@ -13,15 +13,14 @@ from counterfoil.protocols.copilot.base import (
     RequestError,
     SessionParams,
 )
-from counterfoil.sessions.connection import Connection
-from counterfoil.sessions.methods.registry import serves
+from counterfoil.sessions.connection import ClientLine, serves
 from counterfoil.sessions.providers import model_from_environment
 from counterfoil.sessions.settings import stored_directory
 from counterfoil.version import __version__
 
 
 @serves("connect")
-async def connect(connection: Connection, params: server.ConnectParams) -> server.ConnectResult:
+async def connect(connection: ClientLine, params: server.ConnectParams) -> server.ConnectResult:
     expected = connection.token
     if expected is not None:
         given = (params.token or "").encode()
@@ -32,30 +31,30 @@ async def connect(connection: Connection, params: server.ConnectParams) -> serve
 
 
 @serves("ping")
-async def ping(connection: Connection, params: server.PingParams) -> server.PingResult:
+async def ping(connection: ClientLine, params: server.PingParams) -> server.PingResult:
     now = timestamp(time.time()) if connection.connected else int(time.time() * 1000)
     message = f"pong: {params.message}" if params.message else "pong"
     return server.PingResult(message, now, PROTOCOL_VERSION)
 
 
 @serves("runtime.shutdown")
-async def shut_down(connection: Connection, params: Empty) -> None:
+async def shut_down(connection: ClientLine, params: Empty) -> None:
     """Closes the caller's sessions. Whoever started the process ends it."""
     await connection.service.drop(connection.client)
 
 
 @serves("status.get")
-async def status(connection: Connection, params: Empty) -> server.StatusResult:
+async def status(connection: ClientLine, params: Empty) -> server.StatusResult:
     return server.StatusResult(__version__, PROTOCOL_VERSION)
 
 
 @serves("auth.getStatus")
-async def auth_status(connection: Connection, params: Empty) -> server.AuthStatusResult:
+async def auth_status(connection: ClientLine, params: Empty) -> server.AuthStatusResult:
     return server.AuthStatusResult(False, "counterfoil uses your provider, and no GitHub account.")
 
 
 @serves("models.list")
-async def list_models(connection: Connection, params: Empty) -> server.ModelList:
+async def list_models(connection: ClientLine, params: Empty) -> server.ModelList:
     model = model_from_environment()
     capabilities: dict[str, object] = {"supports": {}, "limits": {}}
     return server.ModelList([server.Model(model, model, capabilities)] if model else [])
@@ -63,7 +62,7 @@ async def list_models(connection: Connection, params: Empty) -> server.ModelList
 
 @serves("session.list")
 async def list_sessions(
-    connection: Connection, params: sessions.ListParams
+    connection: ClientLine, params: sessions.ListParams
 ) -> sessions.SessionList:
     wanted = {name: value for name, value in (params.filter or {}).items() if value is not None}
     listed = [_metadata(stored) for stored in await connection.engine.ledger.sessions.all()]
@@ -73,13 +72,13 @@ async def list_sessions(
 
 
 @serves("session.getMetadata")
-async def get_metadata(connection: Connection, params: SessionParams) -> sessions.MetadataResult:
+async def get_metadata(connection: ClientLine, params: SessionParams) -> sessions.MetadataResult:
     stored = await connection.engine.ledger.sessions.get(params.session_id)
     return sessions.MetadataResult(_metadata(stored) if stored else None)
 
 
 @serves("session.getLastId")
-async def get_last_id(connection: Connection, params: Empty) -> sessions.LastIdResult:
+async def get_last_id(connection: ClientLine, params: Empty) -> sessions.LastIdResult:
     stored = await connection.engine.ledger.sessions.all()
     return sessions.LastIdResult(stored[0].id if stored else None)
 

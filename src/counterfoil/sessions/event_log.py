@@ -32,7 +32,7 @@ async def find_stored(ledger: Ledger, session_id: str) -> StoredSession:
     return stored
 
 
-class Journal:
+class EventLog:
     def __init__(self, ledger: Ledger, session_id: str, broadcast: Callable[[bytes], None]) -> None:
         self.length = 0
         """How many events are stored, or on their way."""
