@@ -13,7 +13,7 @@ from counterfoil.config import jsonc
 from counterfoil.config.env_files import parse_env_file
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.loading import load
-from counterfoil.config.wrap.plans import Plan
+from counterfoil.config.wrap.plans import WrapPlan
 
 SAMPLE = {
     "inputs": [{"id": "i", "default": "d"}],
@@ -111,9 +111,9 @@ def test_any_value_in_any_place(directory, path, value):
         with suppress(ConfigError):
             config = load([given_as])
             assert not config.servers.keys() & config.broken.keys()
-    for change in (lambda plan: plan.wrap(ledger=None, launcher=None), Plan.unwrap):
+    for change in (lambda plan: plan.wrap(ledger=None, launcher=None), WrapPlan.unwrap):
         with suppress(ConfigError):
-            plan = Plan(file, ())
+            plan = WrapPlan(file, ())
             change(plan)
             assert json.loads(plan.text()).keys() == content.keys()
 

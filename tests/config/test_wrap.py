@@ -17,7 +17,7 @@ from counterfoil.cli.root import root
 from counterfoil.config import jsonc
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.loading import load, load_wrapped
-from counterfoil.config.wrap.plans import Plan
+from counterfoil.config.wrap.plans import WrapPlan
 from counterfoil.config.wrap.presets import PLAIN_SELECT, preset_for
 from counterfoil.config.wrapping import parse_wrapping
 from counterfoil.operations.policy import EffectWhen
@@ -228,7 +228,7 @@ def test_a_failed_write_leaves_the_file_whole(write, tmp_path, monkeypatch):
 
 
 def test_an_edit_made_meanwhile_is_not_overwritten(write):
-    plan = Plan(write("mcp.json", JSON), ())
+    plan = WrapPlan(write("mcp.json", JSON), ())
     plan.wrap(ledger=None, launcher=None)
     file = write("mcp.json", JSON + "// just saved")
     with pytest.raises(ConfigError, match="changed just now"):

@@ -2,8 +2,9 @@
 
 import pytest
 
+from counterfoil.gateway.directory import Upstream
 from counterfoil.gateway.sampling import SamplingGate
-from counterfoil.operations.policy import SamplingPolicy
+from counterfoil.operations.policy import SamplingPolicy, ServerPolicy
 from counterfoil.wire.messages import RpcError
 from tests.support.gateway import LEGACY, MODERN, operation_of, text_of
 
@@ -220,10 +221,11 @@ async def test_a_modern_servers_sampling_is_approved_and_capped_before_the_calle
 
 async def test_the_sampling_rate_is_per_minute_and_per_principal():
     now = 0
-    gate, policy = SamplingGate(lambda: now), SamplingPolicy(mode="allow", max_per_minute=1)
+    policy = ServerPolicy(sampling=SamplingPolicy(mode="allow", max_per_minute=1))
+    gate, desk = SamplingGate(lambda: now), Upstream("desk", None, policy)
 
     async def admit(principal):
-        return await gate.admit("desk", policy, principal, b'{"maxTokens":7}', None)
+        return await gate.admit(desk, principal, b'{"maxTokens":7}', None)
 
     assert await admit("ann") == await admit("bob") == b'{"maxTokens":7}'
     now = 59

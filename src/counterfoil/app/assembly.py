@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from counterfoil.config.model import Config, ServerConfig
+from counterfoil.config.loading import Config
+from counterfoil.config.model import ServerConfig
 from counterfoil.config.origins import origin_of
 from counterfoil.config.policies import combine
 from counterfoil.credentials.interface import HeaderProvider

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from counterfoil.app.assembly import assemble, build_source
 from counterfoil.config.dialects import POLICY_KEY
-from counterfoil.config.loading import ConfigInput, load, read_servers
-from counterfoil.config.model import Config, ServerConfig
+from counterfoil.config.loading import Config, ConfigInput, load, read_servers
+from counterfoil.config.model import ServerConfig
 from counterfoil.config.origins import origin_of
 from counterfoil.config.policies import combine
 from counterfoil.connectors.settings import ConnectorSettings, read_connectors

@@ -17,8 +17,8 @@ from counterfoil.cli.exits import Exit
 from counterfoil.cli.options import config_option, json_option, log_options
 from counterfoil.cli.terminal import headings, plain, show, show_table
 from counterfoil.config.errors import ConfigError
-from counterfoil.config.loading import load
-from counterfoil.config.model import Config, ServerConfig
+from counterfoil.config.loading import Config, load
+from counterfoil.config.model import ServerConfig
 from counterfoil.config.review import Finding, review
 from counterfoil.engine import LOCAL, Treatment
 from counterfoil.operations.policy import Effect

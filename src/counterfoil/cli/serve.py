@@ -9,7 +9,7 @@ import click
 
 from counterfoil.cli.options import ledger_option, log_options
 from counterfoil.cli.served_config import served_config_options
-from counterfoil.config.model import Config
+from counterfoil.config.loading import Config
 from counterfoil.gateway.service import Door, Service
 from counterfoil.gateway.stdio import StdioDoor
 from counterfoil.telemetry.environment import tracing_from_environment

@@ -11,8 +11,8 @@ import click
 
 from counterfoil.cli.options import config_option
 from counterfoil.config.errors import ConfigError
-from counterfoil.config.loading import load, load_wrapped
-from counterfoil.config.model import Config, Transport
+from counterfoil.config.loading import Config, load, load_wrapped
+from counterfoil.config.model import Transport
 from counterfoil.config.wrapping import Wrapping, split_names
 
 # Servers inherit it, so a gateway that a script starts behind itself can tell.

@@ -10,7 +10,7 @@ from counterfoil import rawjson
 from counterfoil.cli.inert import inert
 from counterfoil.cli.options import json_option
 from counterfoil.config.errors import ConfigError
-from counterfoil.config.wrap.plans import EntryChange, Plan
+from counterfoil.config.wrap.plans import EntryChange, WrapPlan
 from counterfoil.config.wrapping import serve_position
 from counterfoil.ledger.opening import file_of, is_postgres
 from counterfoil.sources.mcp.redaction import scrub
@@ -49,7 +49,7 @@ def wrap(
     Server names, tool names, allow-lists, variables and comments stay as they are. A backup and a
     policy file are written beside FILE.
     """
-    plan = Plan(file, servers)
+    plan = WrapPlan(file, servers)
     if undo:
         plan.unwrap()
     else:
@@ -94,7 +94,7 @@ def _launcher(command: str | None) -> list[str] | None:
     return words
 
 
-def _print_change(change: EntryChange, plan: Plan) -> None:
+def _print_change(change: EntryChange, plan: WrapPlan) -> None:
     action = click.style(f"{change.action:<10}", fg=_COLOURS.get(change.action))
     remark = change.reason or (change.preset and f"with the {change.preset} preset")
     click.echo(f"{action} {inert(change.server)}" + (f"  ({inert(remark)})" if remark else ""))
@@ -110,7 +110,7 @@ def _print_change(change: EntryChange, plan: Plan) -> None:
         click.echo(f"{'':<10} If it needs a sign-in, run: {inert(shlex.join(connect))}")
 
 
-def _print_summary(plan: Plan, backup: Path | None, *, undo: bool) -> None:
+def _print_summary(plan: WrapPlan, backup: Path | None, *, undo: bool) -> None:
     if not plan.writes:
         lines = ["Nothing to change."]
     elif backup is None:

@@ -11,6 +11,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from counterfoil.config import dialects
@@ -18,7 +19,7 @@ from counterfoil.config.dialects import POLICY_KEY, Dialect
 from counterfoil.config.documents import Document, Place, read_document
 from counterfoil.config.entries import command_words, read_entry
 from counterfoil.config.errors import ConfigError, MissingInputError
-from counterfoil.config.model import Config, Options, ServerConfig
+from counterfoil.config.model import PolicyOptions, ServerConfig
 from counterfoil.config.options import read_options
 from counterfoil.config.policies import PolicyLayer, combine
 from counterfoil.config.variables import Variables
@@ -28,6 +29,24 @@ from counterfoil.operations.policy_reader import suggest
 
 ConfigInput = str | os.PathLike[str] | Mapping[str, Any]
 """A file's path, or what such a file would hold."""
+
+
+class Config(msgspec.Struct, frozen=True, kw_only=True):
+    servers: Mapping[str, ServerConfig] = {}
+    broken: Mapping[str, str] = {}
+    """Why each entry that cannot be used cannot."""
+    skipped: Mapping[str, str] = {}
+    """Why each entry that is left out on purpose is."""
+    notes: tuple[str, ...] = ()
+    """What was read, and may not do what its writer meant."""
+    options: PolicyOptions = PolicyOptions()
+    layers: Mapping[str, Sequence[PolicyLayer]] = {}
+    """The policy by server, for servers that a program supplies later."""
+    paths: tuple[Path, ...] = ()
+    """The files from which the same servers can be loaded again, in `directory`."""
+    directory: Path = msgspec.field(default_factory=Path.cwd)
+    files: tuple[Path, ...] = ()
+    """Every file that was read or looked for. A change to one is a reason to load again."""
 
 
 def load(
@@ -89,7 +108,7 @@ class _Loader:
         self.names: dict[str, None] = {}
         self.servers: dict[str, ServerConfig] = {}
         self.layers: dict[str, list[PolicyLayer]] = {}
-        self.options = Options()
+        self.options = PolicyOptions()
         self._broken: dict[str, str] = {}
         self._skipped: dict[str, str] = {}
         self._named: dict[str, Place] = {}
@@ -203,7 +222,7 @@ class _Loader:
             del self.servers[name]
             self._broken[name] = str(error)
 
-    def _name_status_tool(self) -> Options:
+    def _name_status_tool(self) -> PolicyOptions:
         if self.options.status_tool is None:
             return self.options
         server = re.sub(r"[^A-Za-z0-9_-]", "_", self.only or "all")

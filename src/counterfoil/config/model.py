@@ -1,11 +1,11 @@
-"""A config once it is read: typed values with every variable filled in.
+"""The parts of a config once it is read: typed values with every variable filled in.
 
 Whatever may hold a secret stays out of reprs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import msgspec
 
@@ -15,9 +15,6 @@ from counterfoil.operations.policy import ServerPolicy
 from counterfoil.sources.mcp.endpoints import Endpoint
 from counterfoil.telemetry.webhook_settings import WebhookSettings
 from counterfoil.wire.messages import MAX_MESSAGE_BYTES
-
-if TYPE_CHECKING:
-    from counterfoil.config.policies import PolicyLayer
 
 Transport = Literal["auto", "http", "sse"]
 
@@ -69,7 +66,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     max_in_flight: int = 10_000
 
 
-class Options(msgspec.Struct, frozen=True, kw_only=True):
+class PolicyOptions(msgspec.Struct, frozen=True, kw_only=True):
     """The top-level keys of the policy. Times are in seconds."""
 
     status_tool: str | None = "counterfoil_status"
@@ -81,21 +78,3 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     http: HttpOptions = HttpOptions()
     connectors: ConnectorSettings | None = None
     webhook: WebhookSettings | None = None
-
-
-class Config(msgspec.Struct, frozen=True, kw_only=True):
-    servers: Mapping[str, ServerConfig] = {}
-    broken: Mapping[str, str] = {}
-    """Why each entry that cannot be used cannot."""
-    skipped: Mapping[str, str] = {}
-    """Why each entry that is left out on purpose is."""
-    notes: tuple[str, ...] = ()
-    """What was read, and may not do what its writer meant."""
-    options: Options = Options()
-    layers: "Mapping[str, Sequence[PolicyLayer]]" = {}
-    """The policy by server, for servers that a program supplies later."""
-    paths: tuple[Path, ...] = ()
-    """The files from which the same servers can be loaded again, in `directory`."""
-    directory: Path = msgspec.field(default_factory=Path.cwd)
-    files: tuple[Path, ...] = ()
-    """Every file that was read or looked for. A change to one is a reason to load again."""

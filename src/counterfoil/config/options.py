@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from counterfoil.config.documents import Place
-from counterfoil.config.model import JwtOptions, Options
+from counterfoil.config.model import JwtOptions, PolicyOptions
 from counterfoil.config.variables import Variables
 from counterfoil.connectors.settings import read_connectors
 from counterfoil.operations.policy_reader import (
@@ -23,7 +23,7 @@ from counterfoil.telemetry.webhook_settings import WebhookSettings
 FORMAT_VERSION = 1
 
 
-def read_options(section: Place, variables: Variables, earlier: Options) -> Options:
+def read_options(section: Place, variables: Variables, earlier: PolicyOptions) -> PolicyOptions:
     """Lay one file's options over those of the files before it."""
     fields = section.read(lambda value: read_object(value, _READERS))
     for read_elsewhere in ("version", "servers", "wraps"):

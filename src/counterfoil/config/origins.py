@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from counterfoil.config.model import Config
+from counterfoil.config.loading import Config
 
 
 class Origin(msgspec.Struct, frozen=True, kw_only=True):

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,15 +13,6 @@ from counterfoil.config.errors import ConfigError
 
 # Claude Code keeps its history in the same file as its servers, which makes it megabytes long.
 MAX_FILE_BYTES = 32 * 1024 * 1024
-
-# UTF-32 comes first, because its little-endian mark begins with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 
 
 class TextFile(msgspec.Struct, frozen=True):
@@ -92,9 +84,8 @@ def line_end_of(text: str) -> str:
 
 
 def _detect_encoding(data: bytes) -> tuple[bytes, str]:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return mark, encoding
-    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        return b"", "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return b"", "utf-8"
+    encoding = json.detect_encoding(data).removesuffix("-sig")
+    if encoding in ("utf-16", "utf-32"):  # The file is written back in the same byte order.
+        encoding += "-le" if data.startswith(codecs.BOM_LE) else "-be"
+    mark = "\ufeff".encode(encoding)
+    return mark if data.startswith(mark) else b"", encoding

@@ -22,7 +22,7 @@ from counterfoil.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 logger = logging.getLogger(__name__)
 
 
-class Listing(NamedTuple):
+class ListKind(NamedTuple):
     capability: str
     member: str
     """The member of the result that holds the items."""
@@ -31,10 +31,10 @@ class Listing(NamedTuple):
 
 PROMPTS, RESOURCES, TEMPLATES = "prompts/list", "resources/list", "resources/templates/list"
 LISTINGS = {
-    PROMPTS: Listing("prompts", "prompts", "name"),
-    RESOURCES: Listing("resources", "resources", "uri"),
-    TEMPLATES: Listing("resources", "resourceTemplates", "uriTemplate"),
-    "tasks/list": Listing("tasks", "tasks", "taskId"),
+    PROMPTS: ListKind("prompts", "prompts", "name"),
+    RESOURCES: ListKind("resources", "resources", "uri"),
+    TEMPLATES: ListKind("resources", "resourceTemplates", "uriTemplate"),
+    "tasks/list": ListKind("tasks", "tasks", "taskId"),
 }
 SEPARATOR = "__"
 MAX_PAGES = 1000
@@ -43,7 +43,7 @@ MAX_INDEXES = 256
 """Lists of URIs that are kept for routing. One that was dropped is fetched again."""
 
 
-class Catalog:
+class PromptsAndResources:
     def __init__(self, directory: Directory) -> None:
         self._directory = directory
         self._owners: dict[tuple[str, str], dict[str, str]] = {}
@@ -103,7 +103,7 @@ class Catalog:
         params = {**exchange.params, "ref": Raw(rawjson.dumps(reference))}
         reply = await relay(exchange, upstream, params)
         if reply.kind == "rpc_error" and RpcError.from_body(reply.body).code == METHOD_NOT_FOUND:
-            return result({"completion": {"values": []}})  # we offered it for another server
+            return result({"completion": {"values": []}})  # only another server has completion
         return reply
 
     async def read(self, exchange: Exchange) -> Reply:

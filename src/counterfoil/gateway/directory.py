@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from counterfoil import rawjson
 from counterfoil.app.assembly import Assembly
+from counterfoil.background import Background
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.protocols.mcp.translation import capabilities_for
 from counterfoil.sources.interface import Caller, SourceError
@@ -62,6 +63,7 @@ class Directory:
         self._connecting: dict[tuple[McpSource, Caller], _Connecting] = {}
         self._missed: set[tuple[McpSource, Caller]] = set()
         self._failed: set[McpSource] = set()
+        self.background = Background()
         self.refresh()
 
     def refresh(self) -> None:
@@ -97,7 +99,7 @@ class Directory:
 
     def _connect(self, source: McpSource, caller: Caller) -> _Connecting:
         if (source, caller) not in self._connecting:
-            task = asyncio.create_task(self._describe(source, caller))
+            task = self.background.start(self._describe(source, caller))
             task.add_done_callback(partial(self._connected, source, caller))
             self._connecting[source, caller] = _Connecting(task, task.get_loop().time())
         return self._connecting[source, caller]
@@ -147,8 +149,9 @@ class Directory:
         capabilities = _merged([{"tools": {"idempotency": {}}}, *offers])
         if not self.sole:
             capabilities = {k: v for k, v in capabilities.items() if k in _ROUTABLE}
+        # Whatever the servers say, a reload of the config changes our lists.
         for kind in capabilities.keys() & {"tools", "prompts", "resources"}:
-            capabilities[kind] = _merged([capabilities[kind], {"listChanged": True}])  # reloads
+            capabilities[kind] = _merged([capabilities[kind], {"listChanged": True}])
         instructions = "\n\n".join(
             said.instructions if self.sole else f"# {upstream.name}\n\n{said.instructions}"
             for upstream, said in described
@@ -157,10 +160,6 @@ class Directory:
         return {"capabilities": capabilities} | (
             {"instructions": instructions} if instructions else {}
         )
-
-    def close(self) -> None:
-        for task, _ in self._connecting.values():
-            task.cancel()
 
 
 def _merged(offers: Iterable[object]) -> dict[str, Any]:

@@ -3,17 +3,16 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from counterfoil import rawjson
 from counterfoil.engine import Stoppable, StopReason
 from counterfoil.errors import CounterfoilError
 from counterfoil.gateway.asking import ask_person, require_capability
-from counterfoil.gateway.codes import SERVER_FAILED, caller_gone
+from counterfoil.gateway.codes import SERVER_FAILED
 from counterfoil.gateway.directory import SERVER_INFO, Upstream, explain
 from counterfoil.gateway.outlet import Answered, Outlet
 from counterfoil.gateway.params import Members, value_of
-from counterfoil.gateway.rounds import Rounds
 from counterfoil.gateway.sampling import SAMPLE
 from counterfoil.protocols.mcp import names
 from counterfoil.protocols.mcp.translation import error_for, result_for
@@ -27,13 +26,26 @@ from counterfoil.wire.messages import (
     encode_result,
 )
 
-if TYPE_CHECKING:
-    from counterfoil.gateway.session import Session
-
 logger = logging.getLogger(__name__)
 
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 _PROGRESS, _LOG = "notifications/progress", "notifications/message"
+
+
+class SessionOfExchange(Protocol):
+    """What an exchange needs from the session that it arrived in."""
+
+    def track(self, exchange: "Exchange") -> None: ...
+    def answered(self, exchange: "Exchange", call: Answered | None) -> None: ...
+    def ended(self, exchange: "Exchange") -> None: ...
+    async def put(self, exchange: "Exchange", method: str, params: bytes) -> bytes: ...
+    async def admit_sampling(self, exchange: "Exchange", params: bytes) -> bytes: ...
+
+
+class OpenQuestions(Protocol):
+    async def ask(self, method: str, params: bytes) -> bytes: ...
+    def keep_for_return(self, body: bytes, is_error: bool) -> bool: ...
+    def close(self) -> None: ...
 
 
 class Exchange:
@@ -60,7 +72,7 @@ class Exchange:
 
     def __init__(
         self,
-        session: "Session",
+        session: SessionOfExchange,
         request_id: RequestId,
         method: str,
         params: Members,
@@ -80,7 +92,7 @@ class Exchange:
         self.upstream: Upstream | None = None
         self.waiter: Stoppable | None = None
         self.task: asyncio.Task[None] | None = None
-        self.rounds: Rounds | None = None
+        self.rounds: OpenQuestions | None = None
 
     def run(self, work: Coroutine[Any, Any, Reply | None]) -> None:
         """Go on in a task. What it returns or raises is the reply; None leaves that to others."""
@@ -107,11 +119,11 @@ class Exchange:
         self.end(error_for(self.caller.protocol_version, error), True)
 
     def end(self, body: bytes, is_error: bool) -> None:
-        """Send the last word as it is. The engine hears if the caller cannot have received it."""
+        """Send the reply as it is. The engine hears if the caller cannot have received it."""
         waiter, self.waiter = self.waiter, None
         if self.rounds is None or not self.rounds.keep_for_return(body, is_error):
             self.write(body, is_error, waiter)
-            self.session.gateway.ended(self)
+            self.session.ended(self)
         elif waiter is not None:
             waiter.stop("disconnect")
 
@@ -141,7 +153,7 @@ class Exchange:
         if outlet is not None:
             self.session.answered(self, None)
             outlet.finish(None)
-        self.session.gateway.ended(self)
+        self.session.ended(self)
 
     def delivered(self) -> None:
         """A round of questions was written. The call goes on, so there is nothing to record."""
@@ -170,23 +182,12 @@ class Exchange:
 
     async def request(self, method: str, params: bytes) -> bytes:
         if method == SAMPLE:
-            params = await self.admit_sampling(params)
+            params = await self.session.admit_sampling(self, params)
         return await self._put(method, params)
 
     async def ask(self, question: str, *, offer_always: bool = False) -> Choice | None:
         return await ask_person(self.caller, self._put, question, offer_always=offer_always)
 
-    async def admit_sampling(self, params: bytes) -> bytes:
-        gateway = self.session.gateway
-        upstream = self.upstream or await gateway.tools.upstream_of(self)
-        return await gateway.admit_sampling(upstream, self.caller.principal, params, self.ask)
-
     async def _put(self, method: str, params: bytes) -> bytes:
         require_capability(self.caller, method)
-        if not self.modern:
-            return await self.session.request(method, params, self.outlet)
-        if self.rounds is None:
-            if self.outlet is None:
-                raise caller_gone()
-            self.rounds = Rounds(self, self.session.gateway.round_states)
-        return await self.rounds.ask(method, params)
+        return await self.session.put(self, method, params)

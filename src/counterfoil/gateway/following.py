@@ -7,16 +7,17 @@ it names in `subscriptions/listen`. Either way, subscriptions outlive a reload o
 import asyncio
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from counterfoil import rawjson
 from counterfoil.errors import CounterfoilError
-from counterfoil.gateway.asking import ask_person, require_capability
+from counterfoil.gateway.asking import Put, ask_person, require_capability
+from counterfoil.gateway.catalog import PromptsAndResources
 from counterfoil.gateway.codes import BUSY
-from counterfoil.gateway.directory import Upstream
+from counterfoil.gateway.directory import Directory, Upstream
+from counterfoil.gateway.exchange import Exchange, SessionOfExchange
 from counterfoil.gateway.outlet import Outlet
 from counterfoil.gateway.params import object_of, value_of
-from counterfoil.gateway.sampling import SAMPLE
+from counterfoil.gateway.sampling import SAMPLE, SamplingGate
 from counterfoil.protocols.mcp import names
 from counterfoil.sources.interface import Caller, Choice
 from counterfoil.sources.mcp.source import McpSource
@@ -26,11 +27,6 @@ from counterfoil.wire.messages import (
     RpcError,
     encode_notification,
 )
-
-if TYPE_CHECKING:
-    from counterfoil.gateway.exchange import Exchange
-    from counterfoil.gateway.gateway import Gateway
-    from counterfoil.gateway.session import Session
 
 LIST_CHANGES = {
     "notifications/tools/list_changed": "toolsListChanged",
@@ -44,6 +40,23 @@ MAX_SUBSCRIPTIONS = 10_000
 HOLD_BACK_SECONDS = 0.25
 
 
+class Followers:
+    """All who follow, and what they share."""
+
+    def __init__(
+        self, directory: Directory, catalog: PromptsAndResources, sampling: SamplingGate
+    ) -> None:
+        self.directory, self.catalog, self.sampling = directory, catalog, sampling
+        self.all: set[Follower] = set()
+        self.by_session: dict[SessionOfExchange, SessionFollower] = {}
+
+    def replace(self, session: SessionOfExchange, follower: "SessionFollower | None") -> None:
+        if earlier := self.by_session.pop(session, None):
+            earlier.close()
+        if follower is not None:
+            self.by_session[session] = follower
+
+
 class _Watch:
     """The `Channel` on which one server reaches one follower."""
 
@@ -54,11 +67,11 @@ class _Watch:
         self.end = upstream.source.watch(follower.caller, self)
 
     async def request(self, method: str, params: bytes) -> bytes:
-        gateway = self._follower.gateway
+        followers = self._follower.followers
         if method == SAMPLE:
-            upstream = gateway.directory.named(self._name)
+            upstream = followers.directory.named(self._name)
             principal = self._follower.caller.principal
-            params = await gateway.admit_sampling(upstream, principal, params, self.ask)
+            params = await followers.sampling.admit(upstream, principal, params, self.ask)
         return await self._follower.put(method, params)
 
     async def ask(self, question: str, *, offer_always: bool = False) -> Choice | None:
@@ -67,14 +80,14 @@ class _Watch:
 
 
 class Follower(ABC):
-    def __init__(self, gateway: "Gateway", caller: Caller, outlet: Outlet | None) -> None:
-        self.gateway = gateway
+    def __init__(self, followers: Followers, caller: Caller, outlet: Outlet | None) -> None:
+        self.followers, self.directory = followers, followers.directory
         self.caller = caller
         self._outlet = outlet
         self._watches: dict[McpSource, _Watch] = {}
         self._subscriptions: dict[str, McpSource] = {}
         self._held_back: dict[bytes, None] = {}
-        gateway.followers.add(self)
+        followers.all.add(self)
         self._watch_servers()
 
     @abstractmethod
@@ -92,10 +105,10 @@ class Follower(ABC):
     def reloaded(self) -> None:
         added = self._watch_servers()
         self.announce_changes()
-        self.gateway.spawn(self._renew(added))
+        self.directory.background.start(self._renew(added))
 
     def _watch_servers(self) -> list[McpSource]:
-        upstreams = {each.source: each for each in self.gateway.directory.upstreams}
+        upstreams = {each.source: each for each in self.directory.upstreams}
         for source in self._watches.keys() - upstreams.keys():
             self._watches.pop(source).end()
         added = [source for source in upstreams if source not in self._watches]
@@ -114,9 +127,9 @@ class Follower(ABC):
             return
         if len(self._subscriptions) >= MAX_SUBSCRIPTIONS:
             raise RpcError(BUSY, f"At most {MAX_SUBSCRIPTIONS} resources can be subscribed to.")
-        source = (await self.gateway.catalog.owner_of(uri, self.caller)).source
+        source = (await self.followers.catalog.owner_of(uri, self.caller)).source
         await source.subscribe(uri, self.caller)
-        if uri in self._subscriptions or self not in self.gateway.followers:
+        if uri in self._subscriptions or self not in self.followers.all:
             await source.unsubscribe(uri, self.caller)  # another request was faster
         else:
             self._subscriptions[uri] = source
@@ -150,48 +163,56 @@ class Follower(ABC):
 
     def close(self) -> None:
         self._outlet = None
-        self.gateway.followers.discard(self)
+        self.followers.all.discard(self)
         while self._watches:
             self._watches.popitem()[1].end()
 
 
 class SessionFollower(Follower):
-    def __init__(self, session: "Session", caller: Caller) -> None:
-        self._session = session
+    def __init__(
+        self,
+        followers: Followers,
+        caller: Caller,
+        outlet: Outlet | None,
+        initialized: asyncio.Event,
+        request: Put,
+    ) -> None:
+        self._initialized, self._request = initialized, request
         self._log_level: str | None = None
-        super().__init__(session.gateway, caller, session.outlet)
+        super().__init__(followers, caller, outlet)
 
     def tell(self, method: str, params: bytes) -> None:
-        if self._session.initialized.is_set():
+        if self._initialized.is_set():
             self._send(method, params)
 
     async def put(self, method: str, params: bytes) -> bytes:
         require_capability(self.caller, method)
         # A server finishes its handshake with us, and asks for roots, before we finish ours.
-        await self._session.initialized.wait()
-        return await self._session.request(method, params)
+        await self._initialized.wait()
+        return await self._request(method, params)
 
     async def set_log_level(self, level: str) -> None:
         self._log_level = level
-        described = await self.gateway.directory.describe(self.caller)
+        described = await self.directory.describe(self.caller)
         answering = {upstream.source for upstream, _ in described}
         for source in self._watches.keys() - answering:
-            self.gateway.spawn(source.set_log_level(level, self.caller))
-        await self.gateway.directory.in_time(
+            self.directory.background.start(source.set_log_level(level, self.caller))
+        await self.directory.in_time(
             {source.name: source.set_log_level(level, self.caller) for source in answering}
         )
 
     async def _renew(self, added: list[McpSource]) -> None:
         for source in added if self._log_level else ():
-            self.gateway.spawn(source.set_log_level(self._log_level or "", self.caller))
+            self.directory.background.start(
+                source.set_log_level(self._log_level or "", self.caller)
+            )
         await super()._renew(added)
 
 
 class Listen(Follower):
     """One `subscriptions/listen`. Nothing is sent before its acknowledgement."""
 
-    def __init__(self, exchange: "Exchange") -> None:
-        self._exchange = exchange
+    def __init__(self, followers: Followers, exchange: Exchange) -> None:
         self._tag = {names.SUBSCRIPTION_ID: exchange.id}
         wishes = object_of(exchange.params.get("notifications"), "notifications")
         self._flags = [flag for flag in LIST_CHANGES.values() if value_of(wishes, flag) is True]
@@ -199,22 +220,22 @@ class Listen(Follower):
         if not isinstance(self._uris, list) or not all(isinstance(u, str) for u in self._uris):
             raise RpcError(INVALID_PARAMS, "resourceSubscriptions must be a list of URIs.")
         self._early: dict[tuple[str, bytes], None] | None = {}
-        super().__init__(exchange.session.gateway, exchange.caller, exchange.outlet)
+        super().__init__(followers, exchange.caller, exchange.outlet)
 
-    async def run(self) -> bytes:
-        """Follow until the caller cancels. If the gateway stops first, return the last word."""
+    async def run(self, stopping: asyncio.Event) -> bytes:
+        """Follow until the caller cancels. If the gateway stops first, return the result."""
         try:
-            await self.gateway.directory.describe(self.caller)
+            await self.directory.describe(self.caller)
             for uri in self._uris:
                 with suppress(CounterfoilError):  # the acknowledgement leaves it out
                     await self.subscribe(uri)
             self._acknowledge()
-            await self.gateway.stopping.wait()
+            await stopping.wait()
             return rawjson.dumps({"_meta": self._tag})
         finally:
             self.close()
             for uri in self._subscriptions:
-                self.gateway.spawn(self.unsubscribe(uri))
+                self.directory.background.start(self.unsubscribe(uri))
 
     def _acknowledge(self) -> None:
         honoured: dict[str, object] = dict.fromkeys(self._flags, True)

@@ -2,23 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any
 
 from counterfoil.app.assembly import Assembly
-from counterfoil.errors import CounterfoilError
-from counterfoil.gateway.catalog import Catalog
-from counterfoil.gateway.codes import BUSY, DECLINED, SERVER_FAILED
-from counterfoil.gateway.directory import Directory, Upstream
+from counterfoil.gateway.catalog import PromptsAndResources
+from counterfoil.gateway.codes import BUSY, SERVER_FAILED
+from counterfoil.gateway.directory import Directory
 from counterfoil.gateway.exchange import Exchange
-from counterfoil.gateway.following import Follower
+from counterfoil.gateway.following import Followers
 from counterfoil.gateway.methods import Methods
 from counterfoil.gateway.params import Callers
 from counterfoil.gateway.rounds import RoundStates
-from counterfoil.gateway.sampling import Approve, SamplingGate
+from counterfoil.gateway.sampling import SamplingGate
 from counterfoil.gateway.tasks import Tasks
-from counterfoil.gateway.tools import Tools
+from counterfoil.gateway.tools import ToolMethods
 from counterfoil.sources.interface import Caller
 from counterfoil.wire.messages import RpcError
 
@@ -33,19 +30,18 @@ class Gateway:
         self.options = assembly.config.options
         self.engine = assembly.engine
         self.directory = Directory(assembly, self._announce_late_server)
-        self.catalog = Catalog(self.directory)
-        self.tasks = Tasks(self.engine, self.directory, self.catalog)
-        self.tools = Tools(assembly.toolbox, self.directory, self.tasks)
+        catalog = PromptsAndResources(self.directory)
+        tasks = Tasks(self.engine, self.directory, catalog)
         self.callers = self._new_callers()
         self.round_states = RoundStates()
-        self.followers: set[Follower] = set()
+        self.tools = ToolMethods(assembly.toolbox, self.directory, tasks, self.round_states)
+        self.sampling = SamplingGate()
+        self.followers = Followers(self.directory, catalog, self.sampling)
         self.stopping = asyncio.Event()
-        self._methods = Methods(self)
-        self._sampling = SamplingGate()
+        self._methods = Methods(self.tools, tasks, self.followers, self.stopping)
         self._calls: set[Exchange] = set()
         self._others: set[Exchange] = set()
         self._drained: asyncio.Event | None = None
-        self._background: set[asyncio.Task[None]] = set()
         assembly.toolbox.on_late_tools = self._announce_late_tools
         assembly.on_change = self.servers_changed
 
@@ -69,28 +65,6 @@ class Gateway:
         if self._drained is not None and not self._calls and not self._others:
             self._drained.set()
 
-    async def admit_sampling(
-        self, upstream: Upstream | None, principal: str, params: bytes, approve: Approve
-    ) -> bytes:
-        if upstream is None:
-            raise RpcError(DECLINED, "A server that is not in the config may not use the model.")
-        policy = upstream.policy.sampling
-        return await self._sampling.admit(upstream.name, policy, principal, params, approve)
-
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        """Run a chore that nobody waits for. A server's failure at it is no news."""
-
-        async def run() -> None:
-            try:
-                await work
-            except CounterfoilError as error:
-                logger.debug("%s", error)
-
-        task = asyncio.create_task(run())
-        self._background.add(task)
-        task.add_done_callback(self._background.discard)
-        task.add_done_callback(lambda _: work.close())
-
     def _new_callers(self) -> Callers:
         modes = {upstream.policy.sampling.mode for upstream in self.directory.upstreams}
         return Callers(sampling=bool(modes - {"deny"}))
@@ -99,16 +73,16 @@ class Gateway:
         self.directory.refresh()
         self.tools.forget_listings()
         self.callers = self._new_callers()
-        for follower in list(self.followers):
+        for follower in list(self.followers.all):
             follower.reloaded()
 
     def _announce_late_server(self, caller: Caller) -> None:
-        for follower in list(self.followers):
+        for follower in list(self.followers.all):
             if follower.caller == caller:
                 follower.announce_changes()
 
     def _announce_late_tools(self) -> None:
-        for follower in list(self.followers):
+        for follower in list(self.followers.all):
             follower.tell("notifications/tools/list_changed", b"")
 
     async def drain(self) -> None:
@@ -129,6 +103,4 @@ class Gateway:
         for exchange in (*self._calls, *self._others):
             exchange.fail(stopped.body)
             exchange.stop("shutdown")
-        for task in self._background:
-            task.cancel()
-        self.directory.close()
+        self.directory.background.cancel()

@@ -2,18 +2,15 @@
 
 import asyncio
 import secrets
-from typing import TYPE_CHECKING
 
 from counterfoil import rawjson
 from counterfoil.gateway.asking import ELICIT
 from counterfoil.gateway.codes import SERVER_FAILED
+from counterfoil.gateway.exchange import Exchange
 from counterfoil.gateway.params import Members, object_of, text_of, value_of
 from counterfoil.gateway.sampling import SAMPLE
 from counterfoil.rawjson import Raw
 from counterfoil.wire.messages import Json, RpcError
-
-if TYPE_CHECKING:
-    from counterfoil.gateway.exchange import Exchange
 
 MAX_ROUNDS = 100
 """For one request of a legacy caller, which cannot see the rounds and so cannot end them."""
@@ -26,7 +23,7 @@ def questions_in(result: Members) -> dict[str, Members]:
     return {key: object_of(asks, "The server's input request") for key, asks in requests.items()}
 
 
-async def next_round(exchange: "Exchange", params: Members, result: Json, number: int) -> Members:
+async def next_round(exchange: Exchange, params: Members, result: Json, number: int) -> Members:
     """Put the server's questions to a legacy caller. Returns `params` with the answers."""
     if number > MAX_ROUNDS:
         raise RpcError(SERVER_FAILED, f"The server asked for input over {MAX_ROUNDS} times.")
@@ -42,14 +39,14 @@ async def next_round(exchange: "Exchange", params: Members, result: Json, number
     return params
 
 
-async def _answer(exchange: "Exchange", asks: Members) -> Raw:
+async def _answer(exchange: Exchange, asks: Members) -> Raw:
     method, params = text_of(asks, "method"), object_of(asks.get("params"), "params")
     if method == ELICIT and value_of(params, "mode") == "url":
         params.setdefault("elicitationId", Raw(rawjson.dumps(secrets.token_hex(16))))
     return Raw(await exchange.request(method, rawjson.dumps(params)))
 
 
-async def vetted(exchange: "Exchange", result: bytes, admitted: Members | None = None) -> bytes:
+async def vetted(exchange: Exchange, result: bytes, admitted: Members | None = None) -> bytes:
     """The result for a modern caller, once each sampling request in it has passed the gate.
 
     `admitted` remembers those that have, for a task that shows the same ones at every poll.
@@ -63,6 +60,6 @@ async def vetted(exchange: "Exchange", result: bytes, admitted: Members | None =
     for key in sampling:
         if key not in admitted:
             params = bytes(questions[key].get("params", b"{}"))
-            admitted[key] = Raw(await exchange.admit_sampling(params))
+            admitted[key] = Raw(await exchange.session.admit_sampling(exchange, params))
         questions[key]["params"] = admitted[key]
     return rawjson.dumps({**members, "inputRequests": questions})

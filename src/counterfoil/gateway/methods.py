@@ -1,20 +1,20 @@
 """Which methods each era has, and the ones that the gateway answers itself."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from counterfoil.gateway.directory import SERVER_INFO
 from counterfoil.gateway.exchange import LOG_LEVELS, Exchange
-from counterfoil.gateway.following import Listen, SessionFollower
+from counterfoil.gateway.following import Followers, Listen, SessionFollower
 from counterfoil.gateway.params import text_of
 from counterfoil.gateway.relay import relay, result
+from counterfoil.gateway.tasks import Tasks
+from counterfoil.gateway.tools import ToolMethods
 from counterfoil.protocols.mcp.versions import MODERN_VERSIONS
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Reply
 from counterfoil.wire.messages import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, RpcError
-
-if TYPE_CHECKING:
-    from counterfoil.gateway.gateway import Gateway
 
 Handler = Callable[[Exchange], Coroutine[Any, Any, Reply]]
 
@@ -22,12 +22,13 @@ Handler = Callable[[Exchange], Coroutine[Any, Any, Reply]]
 class Methods:
     """All but `tools/call`, which needs no task."""
 
-    def __init__(self, gateway: "Gateway") -> None:
-        self._directory = gateway.directory
-        self._tools = gateway.tools
-        catalog, tasks = gateway.catalog, gateway.tasks
+    def __init__(
+        self, tools: ToolMethods, tasks: Tasks, followers: Followers, stopping: asyncio.Event
+    ) -> None:
+        self._tools, self._followers, self._stopping = tools, followers, stopping
+        self._directory, catalog = followers.directory, followers.catalog
         both: dict[str, Handler] = {
-            "tools/list": gateway.tools.list,
+            "tools/list": tools.list,
             "prompts/list": catalog.list,
             "prompts/get": catalog.get_prompt,
             "resources/list": catalog.list,
@@ -39,16 +40,16 @@ class Methods:
         }
         self._legacy = both | {
             "initialize": self._initialize,
-            "ping": _ping,
-            "logging/setLevel": _set_log_level,
-            "resources/subscribe": _subscribe,
-            "resources/unsubscribe": _unsubscribe,
+            "ping": self._ping,
+            "logging/setLevel": self._set_log_level,
+            "resources/subscribe": self._subscribe,
+            "resources/unsubscribe": self._unsubscribe,
             "tasks/list": tasks.list,
             "tasks/result": tasks.relay,
         }
         self._modern = both | {
             "server/discover": self._discover,
-            "subscriptions/listen": _listen,
+            "subscriptions/listen": self._listen,
             "tasks/update": tasks.relay,
         }
 
@@ -73,38 +74,32 @@ class Methods:
         return result({"supportedVersions": MODERN_VERSIONS} | greeting)
 
     async def _greeting(self, exchange: Exchange) -> dict[str, Any]:
-        if not self._directory.sole:  # or a silent server would hold up the greeting, then the list
+        if not self._directory.sole:  # so that one wait for a silent server covers the list too
             self._tools.start_listing(exchange.caller)
         return await self._directory.greeting(exchange.caller)
 
+    async def _ping(self, _: Exchange) -> Reply:
+        return result({})
 
-async def _ping(_: Exchange) -> Reply:
-    return result({})
+    async def _set_log_level(self, exchange: Exchange) -> Reply:
+        level = text_of(exchange.params, "level")
+        if level not in LOG_LEVELS:
+            raise RpcError(INVALID_PARAMS, f"'level' must be one of {', '.join(LOG_LEVELS)}.")
+        await self._follower(exchange).set_log_level(level)
+        return result({})
 
+    async def _subscribe(self, exchange: Exchange) -> Reply:
+        await self._follower(exchange).subscribe(text_of(exchange.params, "uri"))
+        return result({})
 
-async def _set_log_level(exchange: Exchange) -> Reply:
-    level = text_of(exchange.params, "level")
-    if level not in LOG_LEVELS:
-        raise RpcError(INVALID_PARAMS, f"'level' must be one of {', '.join(LOG_LEVELS)}.")
-    await _follower(exchange).set_log_level(level)
-    return result({})
+    async def _unsubscribe(self, exchange: Exchange) -> Reply:
+        await self._follower(exchange).unsubscribe(text_of(exchange.params, "uri"))
+        return result({})
 
+    async def _listen(self, exchange: Exchange) -> Reply:
+        return Reply("result", await Listen(self._followers, exchange).run(self._stopping))
 
-async def _subscribe(exchange: Exchange) -> Reply:
-    await _follower(exchange).subscribe(text_of(exchange.params, "uri"))
-    return result({})
-
-
-async def _unsubscribe(exchange: Exchange) -> Reply:
-    await _follower(exchange).unsubscribe(text_of(exchange.params, "uri"))
-    return result({})
-
-
-async def _listen(exchange: Exchange) -> Reply:
-    return Reply("result", await Listen(exchange).run())
-
-
-def _follower(exchange: Exchange) -> SessionFollower:
-    if exchange.session.follower is None:
-        raise RpcError(INVALID_REQUEST, "Send initialize first.")
-    return exchange.session.follower
+    def _follower(self, exchange: Exchange) -> SessionFollower:
+        if exchange.session not in self._followers.by_session:
+            raise RpcError(INVALID_REQUEST, "Send initialize first.")
+        return self._followers.by_session[exchange.session]

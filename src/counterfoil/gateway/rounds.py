@@ -9,21 +9,19 @@ import asyncio
 import hmac
 import itertools
 import secrets
-from typing import TYPE_CHECKING
 
 from counterfoil import rawjson
 from counterfoil.gateway.asking import CAPABILITY_FOR
 from counterfoil.gateway.codes import caller_gone
+from counterfoil.gateway.exchange import Exchange
 from counterfoil.gateway.params import object_of, value_of
 from counterfoil.rawjson import Raw
 from counterfoil.wire.messages import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 
-if TYPE_CHECKING:
-    from counterfoil.gateway.exchange import Exchange
-
 PATIENCE_SECONDS = 15 * 60
 """How long a person has to answer. After it, the caller counts as having stopped waiting."""
 METHODS_WITH_ROUNDS = ("tools/call", "prompts/get", "resources/read")
+JOIN_POLL_SECONDS = 0.05
 _PREFIX = "counterfoil-question."
 
 
@@ -34,7 +32,7 @@ class RoundStates:
         self._secret = secrets.token_bytes(32)
         self._open: dict[str, Rounds] = {}
 
-    def issue(self, rounds: "Rounds", exchange: "Exchange") -> str:
+    def issue(self, rounds: "Rounds", exchange: Exchange) -> str:
         state = self._sign(secrets.token_urlsafe(16), exchange)
         self._open[state] = rounds
         return state
@@ -42,8 +40,8 @@ class RoundStates:
     def withdraw(self, state: str) -> None:
         self._open.pop(state, None)
 
-    def redeem(self, request: "Exchange") -> "Rounds | None":
-        """The work that a request returns to. None if its state is somebody else's to judge."""
+    def redeem(self, request: Exchange) -> "Rounds | None":
+        """The work that a request returns to. None if a server issued its state."""
         state = value_of(request.params, "requestState")
         if not isinstance(state, str) or not state.startswith(_PREFIX):
             return None
@@ -57,15 +55,19 @@ class RoundStates:
             raise RpcError(INVALID_PARAMS, "This requestState was used already, or has expired.")
         return self._open.pop(state)
 
-    def unanswered(self, operation_id: str | None) -> "Rounds | None":
-        """The questions of this operation, if they were put to a caller who has not come back."""
-        waiting = (rounds for rounds in self._open.values() if rounds.operation_id == operation_id)
-        return next(waiting, None) if operation_id else None
+    def take_over(self, exchange: Exchange) -> None:
+        """A call that joins one whose caller walked away from a question would wait for ever."""
+        if exchange.waiter is None or exchange.rounds is not None:
+            return
+        if (joined := exchange.waiter.operation_id) is None:
+            asyncio.get_running_loop().call_later(JOIN_POLL_SECONDS, self.take_over, exchange)
+        elif left := [rounds for rounds in self._open.values() if rounds.operation_id == joined]:
+            left[0].pass_to(exchange)
 
     def __bool__(self) -> bool:
         return bool(self._open)
 
-    def _sign(self, nonce: str, exchange: "Exchange") -> str:
+    def _sign(self, nonce: str, exchange: Exchange) -> str:
         target = {name: exchange.params.get(name) for name in ("name", "uri", "arguments")}
         subject = rawjson.dumps([nonce, exchange.caller.principal, exchange.method, target])
         signature = hmac.digest(self._secret, rawjson.canonical(subject), "sha256")
@@ -75,13 +77,13 @@ class RoundStates:
 class Rounds:
     """The open questions of one exchange."""
 
-    def __init__(self, exchange: "Exchange", states: RoundStates) -> None:
+    def __init__(self, exchange: Exchange, states: RoundStates) -> None:
         self._exchange = exchange
         self._states = states
         self._numbers = itertools.count(1)
         self._questions: dict[str, tuple[dict[str, object], asyncio.Future[bytes]]] = {}
         self._away: tuple[str, asyncio.TimerHandle] | None = None
-        self._last_word: tuple[bytes, bool] | None = None
+        self._final_reply: tuple[bytes, bool] | None = None
         self._closed = False
 
     @property
@@ -90,7 +92,7 @@ class Rounds:
         return None if waiter is None else waiter.operation_id
 
     async def ask(self, method: str, params: bytes) -> bytes:
-        if self._closed or self._last_word:
+        if self._closed or self._final_reply:
             raise caller_gone()
         if method not in CAPABILITY_FOR or self._exchange.method not in METHODS_WITH_ROUNDS:
             raise RpcError(METHOD_NOT_FOUND, f"This client cannot be sent {method} now.")
@@ -115,15 +117,15 @@ class Rounds:
         result = {"resultType": "input_required", "inputRequests": asked, "requestState": state}
         exchange.write(rawjson.dumps(result), False, exchange)
 
-    def resume(self, request: "Exchange") -> "Exchange":
+    def resume(self, request: Exchange) -> Exchange:
         """Go on under the request with which the caller came back. Open questions are put again."""
         self._came_back()
         exchange = self._exchange
         exchange.session, exchange.id = request.session, request.id
         exchange.meta, exchange.outlet = request.meta, request.outlet
         exchange.session.track(exchange)
-        if self._last_word:
-            exchange.end(*self._last_word)
+        if self._final_reply:
+            exchange.end(*self._final_reply)
             return exchange
         try:
             answers = object_of(request.params.get("inputResponses"), "inputResponses")
@@ -135,7 +137,7 @@ class Rounds:
         self._send_round()
         return exchange
 
-    def pass_to(self, successor: "Exchange") -> None:
+    def pass_to(self, successor: Exchange) -> None:
         """The caller made the call afresh and joined it, so the questions are put to that call."""
         self._came_back()
         abandoned, self._exchange = self._exchange, successor
@@ -148,7 +150,7 @@ class Rounds:
         if self._away is None:
             self.close()
             return False
-        self._last_word = (body, is_error)
+        self._final_reply = (body, is_error)
         return True
 
     def close(self) -> None:

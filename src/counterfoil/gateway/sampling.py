@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 
 from counterfoil import rawjson
 from counterfoil.gateway.codes import DECLINED
+from counterfoil.gateway.directory import Upstream
 from counterfoil.gateway.params import object_of, value_of
-from counterfoil.operations.policy import SamplingPolicy
 from counterfoil.sources.interface import Choice
 from counterfoil.wire.messages import Json, RpcError
 
@@ -27,9 +27,12 @@ class SamplingGate:
         self._asked_at: defaultdict[tuple[str, str], deque[float]] = defaultdict(deque)
 
     async def admit(
-        self, server: str, policy: SamplingPolicy, principal: str, params: Json, approve: Approve
+        self, upstream: Upstream | None, principal: str, params: Json, approve: Approve
     ) -> bytes:
         """The params to pass on. Raises `RpcError` if the request must not reach the model."""
+        if upstream is None:
+            raise RpcError(DECLINED, "A server that is not in the config may not use the model.")
+        server, policy = upstream.name, upstream.policy.sampling
         if policy.mode == "deny":
             fix = f'set counterfoil.servers.{server}.sampling to "ask" or "allow"'
             raise _declined(server, f"sampling is off. To turn it on, {fix}")

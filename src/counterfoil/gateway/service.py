@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from counterfoil.app.assembly import Assembly, assemble
-from counterfoil.config.model import Config
+from counterfoil.config.loading import Config
 from counterfoil.engine import Observer
 from counterfoil.errors import CounterfoilError
 from counterfoil.gateway.gateway import Gateway

@@ -7,44 +7,41 @@ over HTTP those of one principal share a session that does not look at request i
 import asyncio
 import itertools
 import logging
-from typing import TYPE_CHECKING
 
 from counterfoil import rawjson
 from counterfoil.gateway.codes import caller_gone
 from counterfoil.gateway.exchange import Exchange
 from counterfoil.gateway.following import SessionFollower
+from counterfoil.gateway.gateway import Gateway
 from counterfoil.gateway.outlet import Answered, Batch, Outlet
 from counterfoil.gateway.params import Members, object_of, value_of
+from counterfoil.gateway.rounds import Rounds
 from counterfoil.protocols.mcp import names
 from counterfoil.protocols.mcp.versions import LATEST_LEGACY, negotiate_legacy
 from counterfoil.sources.interface import Caller
 from counterfoil.wire import messages
 from counterfoil.wire.messages import Message, RequestId, RpcError, Unreadable
 
-if TYPE_CHECKING:
-    from counterfoil.gateway.gateway import Gateway
-
 logger = logging.getLogger(__name__)
 
 CROSSING_SECONDS = 30
 CROSSING_BYTES = 4 * 1024 * 1024
-"""A cancellation counts as having crossed its reply for this long, or this much traffic."""
+"""A client may cancel just as we reply. Replies are remembered for this long, or this much."""
 _CALL_BYTES = 4096
 """About what a remembered call takes, without its arguments."""
 
 
-class Session:
+class McpSession:
     """`outlet` carries what belongs to no request. Without one, the session is the shared kind."""
 
     def __init__(
-        self, gateway: "Gateway", principal: str, outlet: Outlet | None, name: str = ""
+        self, gateway: Gateway, principal: str, outlet: Outlet | None, name: str = ""
     ) -> None:
         self.gateway = gateway
         self.principal = principal
         self.outlet = outlet
         self.name = name
         self.caller: Caller | None = None
-        self.follower: SessionFollower | None = None
         self.initialized = asyncio.Event()
         self.open: dict[RequestId, Exchange] = {}
         self._answered: dict[RequestId, Answered] = {}
@@ -53,7 +50,7 @@ class Session:
         self._ageing: asyncio.TimerHandle | None = None
         self._asked: dict[RequestId | None, asyncio.Future[bytes]] = {}
         self._request_ids = itertools.count(1)
-        self._deaf = False
+        self._input_ended = False
 
     def receive(self, message: Message | Unreadable, outlet: Outlet) -> Exchange | None:
         """Act on one message. `outlet` is finished once if `expects_reply(message)`."""
@@ -108,9 +105,11 @@ class Session:
         declared = hello.get("capabilities")
         caller = self.gateway.callers.make(self.principal, version, declared, self.name)
         if method != "ping" and caller != self.caller:
-            if self.follower is not None:
-                self.follower.close()
-            self.caller, self.follower = caller, SessionFollower(self, caller)
+            self.caller, followers = caller, self.gateway.followers
+            follower = SessionFollower(
+                followers, caller, self.outlet, self.initialized, self.request
+            )
+            followers.replace(self, follower)
         return caller
 
     def track(self, exchange: Exchange) -> None:
@@ -127,6 +126,22 @@ class Session:
                 self._age(more_to_come=True)
             self._kept_bytes += _CALL_BYTES + len(exchange.params.get("arguments", b""))
             self._answered[exchange.id] = call
+
+    def ended(self, exchange: Exchange) -> None:
+        self.gateway.ended(exchange)
+
+    async def put(self, exchange: Exchange, method: str, params: bytes) -> bytes:
+        if not exchange.modern:
+            return await self.request(method, params, exchange.outlet)
+        if exchange.rounds is None:
+            if exchange.outlet is None:
+                raise caller_gone()
+            exchange.rounds = Rounds(exchange, self.gateway.round_states)
+        return await exchange.rounds.ask(method, params)
+
+    async def admit_sampling(self, exchange: Exchange, params: bytes) -> bytes:
+        upstream = exchange.upstream or await self.gateway.tools.upstream_of(exchange)
+        return await self.gateway.sampling.admit(upstream, self.principal, params, exchange.ask)
 
     def _age(self, more_to_come: bool = False) -> None:
         if self._ageing is not None:
@@ -184,7 +199,7 @@ class Session:
         """Send a legacy caller a request, on `outlet` if that still leads to it."""
         request_id = next(self._request_ids)
         message = messages.encode_request(request_id, method, params)
-        if self._deaf or not self._send(message, outlet):
+        if self._input_ended or not self._send(message, outlet):
             raise caller_gone()
         answer = self._asked[request_id] = asyncio.get_running_loop().create_future()
         try:
@@ -202,7 +217,7 @@ class Session:
 
     def end_input(self) -> None:
         """The caller will send nothing more, so our requests to it fail."""
-        self._deaf = True
+        self._input_ended = True
         self.initialized.set()
         for answer in self._asked.values():
             if not answer.done():
@@ -218,8 +233,7 @@ class Session:
         self.end_input()
         for exchange in list(self.open.values()):
             exchange.stop("disconnect")
-        if self.follower is not None:
-            self.follower.close()
+        self.gateway.followers.replace(self, None)
 
 
 def expects_reply(message: Message | Unreadable) -> bool:

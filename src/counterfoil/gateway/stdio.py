@@ -6,11 +6,11 @@ import os
 from collections import deque
 from collections.abc import Callable
 
-from counterfoil.config.model import Config
+from counterfoil.config.loading import Config
 from counterfoil.engine import LOCAL
 from counterfoil.gateway.gateway import Gateway
 from counterfoil.gateway.outlet import Answered
-from counterfoil.gateway.session import Session
+from counterfoil.gateway.session import McpSession
 from counterfoil.wire.framing import Lines
 from counterfoil.wire.messages import Message, Unreadable
 from counterfoil.wire.peer import Peer
@@ -35,7 +35,7 @@ class StdioDoor:
 
     async def open(self, gateway: Gateway, on_end: Callable[[], None]) -> None:
         self._on_end = on_end
-        self._session = Session(gateway, LOCAL.principal, self)
+        self._session = McpSession(gateway, LOCAL.principal, self)
         self._peer = Peer(self, Lines(gateway.options.limits.max_message_bytes))
         self._peer.on_batch = self._on_batch
         self._peer.on_flush = self._confirm_written

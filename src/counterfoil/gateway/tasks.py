@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from counterfoil import rawjson
 from counterfoil.engine import LOCAL, Engine
-from counterfoil.gateway.catalog import Catalog, refuse_cursor
+from counterfoil.gateway.catalog import PromptsAndResources, refuse_cursor
 from counterfoil.gateway.directory import Directory, Upstream
 from counterfoil.gateway.exchange import Exchange
 from counterfoil.gateway.inputs import vetted
@@ -32,7 +32,7 @@ class _Task(NamedTuple):
 
 
 class Tasks:
-    def __init__(self, engine: Engine, directory: Directory, catalog: Catalog) -> None:
+    def __init__(self, engine: Engine, directory: Directory, catalog: PromptsAndResources) -> None:
         self.own = OwnTasks()
         self._engine = engine
         self._directory = directory

@@ -12,6 +12,7 @@ from counterfoil.gateway.exchange import Exchange
 from counterfoil.gateway.inputs import next_round, vetted
 from counterfoil.gateway.params import MAX_CALLERS, Members, text_of, value_of
 from counterfoil.gateway.relay import result
+from counterfoil.gateway.rounds import RoundStates
 from counterfoil.gateway.tasks import Tasks
 from counterfoil.presentation.answers import Answer, Verdict
 from counterfoil.presentation.results import OPERATION_META, mcp_reply
@@ -23,12 +24,14 @@ from counterfoil.wire.messages import INVALID_PARAMS, RpcError
 
 KEY_META, KEY_PARAM = "counterfoil/key", "idempotencyKey"
 FAILURES_META = "counterfoil/failures"
-JOIN_POLL_SECONDS = 0.05
 _TRACEPARENT = re.compile(rb'"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-')
 
 
-class Tools:
-    def __init__(self, toolbox: Toolbox, directory: Directory, tasks: Tasks) -> None:
+class ToolMethods:
+    def __init__(
+        self, toolbox: Toolbox, directory: Directory, tasks: Tasks, round_states: RoundStates
+    ) -> None:
+        self._round_states = round_states
         self._toolbox = toolbox
         self._directory = directory
         self._tasks = tasks
@@ -102,8 +105,8 @@ class Tools:
         call = Call(name, arguments, exchange.caller, key, request_id, extra, exchange, trace_id)
         call.confirms_delivery = True
         exchange.waiter = self._toolbox.submit(call, partial(self._deliver, exchange, number))
-        if exchange.modern and exchange.session.gateway.round_states:
-            _take_over_questions(exchange)
+        if exchange.modern and self._round_states:
+            self._round_states.take_over(exchange)
 
     def _deliver(self, exchange: Exchange, number: int, answer: Answer) -> None:
         is_error, body = mcp_reply(answer)
@@ -142,19 +145,8 @@ class Tools:
         return None
 
 
-def _take_over_questions(exchange: Exchange) -> None:
-    """A call that joins one whose caller walked away from a question would wait for ever."""
-    if exchange.waiter is None or exchange.rounds is not None:
-        return
-    operation_id = exchange.waiter.operation_id
-    if operation_id is None:
-        asyncio.get_running_loop().call_later(JOIN_POLL_SECONDS, _take_over_questions, exchange)
-    elif rounds := exchange.session.gateway.round_states.unanswered(operation_id):
-        rounds.pass_to(exchange)
-
-
 def _take_key(extra: Members, meta: Members) -> str | None:
-    """The key is for us. A server that honoured it too would not run a linked operation."""
+    """A server that saw the key too might refuse a repeat that a person has allowed."""
     keys = [value_of(meta, KEY_META), value_of(extra, KEY_PARAM)]
     given = [key for key in keys if key is not None]
     if not all(isinstance(key, str) and key for key in given):

@@ -39,7 +39,7 @@ class EntryChange(msgspec.Struct):
     may_need_sign_in: bool = False
 
 
-class Plan:
+class WrapPlan:
     """The changes to one client file. Nothing is written before `carry_out`."""
 
     def __init__(self, path: Path, only: Collection[str]) -> None:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from counterfoil import rawjson
 from counterfoil.config.model import HttpOptions
 from counterfoil.gateway.gateway import Gateway
-from counterfoil.gateway.http.asgi import Receive, RefusedError, Request, Scope, Send, respond
+from counterfoil.gateway.http.asgi import Receive, Request, Scope, Send, StatusError, respond
 from counterfoil.gateway.http.auth import Authenticator, KeysUnavailableError, NotAuthenticatedError
-from counterfoil.gateway.http.endpoint import Endpoint
-from counterfoil.gateway.http.guard import Guard
+from counterfoil.gateway.http.endpoint import McpRoute
+from counterfoil.gateway.http.guard import HostCheck
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.telemetry.metrics import Metrics
 
@@ -31,7 +31,7 @@ class App:
     def __init__(self, gateway: Gateway, options: HttpOptions, metrics: Metrics) -> None:
         self._gateway = gateway
         self._metrics = metrics
-        self.endpoint = Endpoint(gateway, options)
+        self.endpoint = McpRoute(gateway, options)
         self.routes = {
             "/mcp": Route(self.endpoint),
             "/metrics": Route(self._scrape),
@@ -44,7 +44,7 @@ class App:
 
     def configure(self, options: HttpOptions) -> None:
         self.options = self.endpoint.options = options
-        self._guard = Guard(options.allowed_hosts, options.allowed_origins)
+        self._guard = HostCheck(options.allowed_hosts, options.allowed_origins)
         self._authenticator = Authenticator(options)
         self.endpoint.end_listening()
 
@@ -53,7 +53,7 @@ class App:
         try:
             route = self.routes.get(scope["path"].removesuffix("/"))
             if route is None:
-                raise RefusedError(404, "The gateway is at /mcp.")
+                raise StatusError(404, "The gateway is at /mcp.")
             principal = ""
             if not route.public:
                 self._check_origins(headers)
@@ -65,14 +65,14 @@ class App:
                 principal = await self._authenticate(headers)
             connection = scope["state"]["connection"]
             await route.serve(Request(scope, headers, receive, send, principal, connection))
-        except RefusedError as refusal:
+        except StatusError as refusal:
             await respond(send, refusal.status, refusal.body, refusal.headers)
 
     def _check_origins(self, headers: dict[bytes, bytes]) -> None:
         if not self._guard.allows_host(headers.get(b"host", b"")):
-            raise RefusedError(403, "This Host is not in counterfoil.http.allowed_hosts.")
+            raise StatusError(403, "This Host is not in counterfoil.http.allowed_hosts.")
         if b"origin" in headers and not self._guard.allows_origin(headers[b"origin"]):
-            raise RefusedError(403, "This Origin is not in counterfoil.http.allowed_origins.")
+            raise StatusError(403, "This Origin is not in counterfoil.http.allowed_origins.")
 
     async def _authenticate(self, headers: dict[bytes, bytes]) -> str:
         try:
@@ -81,9 +81,9 @@ class App:
             challenge = (
                 b'Bearer error="invalid_token"' if b"authorization" in headers else b"Bearer"
             )
-            raise RefusedError(401, str(error), None, [(b"www-authenticate", challenge)]) from None
+            raise StatusError(401, str(error), None, [(b"www-authenticate", challenge)]) from None
         except KeysUnavailableError as error:
-            raise RefusedError(503, str(error)) from None
+            raise StatusError(503, str(error)) from None
 
     async def _readiness(self, request: Request) -> None:
         """A server that is down does not count: every other gateway would lack it too."""
@@ -105,7 +105,7 @@ class App:
         """RFC 9728: tells a client without a token where to get one."""
         jwt = self.options.jwt
         if jwt is None:
-            raise RefusedError(404, "This gateway takes no tokens from an issuer.")
+            raise StatusError(404, "This gateway takes no tokens from an issuer.")
         body = {"resource": jwt.audience, "authorization_servers": [jwt.issuer]}
         await respond(request.send, 200, rawjson.dumps(body))
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMappi
 from typing import Any, NamedTuple
 
 from counterfoil.errors import CounterfoilError
-from counterfoil.gateway.http.connection import Connection
+from counterfoil.gateway.http.connection import CallerSocket
 from counterfoil.wire.messages import INVALID_REQUEST, RequestId, RpcError, encode_error
 
 Scope = MutableMapping[str, Any]
@@ -21,10 +21,10 @@ class Request(NamedTuple):
     receive: Receive
     send: Send
     principal: str
-    connection: Connection
+    connection: CallerSocket
 
 
-class RefusedError(CounterfoilError):
+class StatusError(CounterfoilError):
     """Ends a request with an HTTP status. The body is a JSON-RPC error, which clients can show."""
 
     def __init__(

@@ -10,7 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 _MAX_JOINED_BYTES = 64 * 1024
 
 
-class Connection:
+class CallerSocket:
     """Stands between uvicorn and a caller's socket. A request finds it in `scope["state"]`."""
 
     def __init__(self, transport: asyncio.Transport, flow: FlowControl) -> None:
@@ -50,7 +50,7 @@ class Connection:
 class HttpProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._connection = Connection(transport, self.flow)
+        self._connection = CallerSocket(transport, self.flow)
         self.transport = cast(asyncio.Transport, self._connection)
         self.app_state = {"connection": self._connection}
 

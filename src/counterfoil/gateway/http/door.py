@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from counterfoil.config.model import Config
+from counterfoil.config.loading import Config
 from counterfoil.gateway.gateway import Gateway
 from counterfoil.gateway.http.app import App
 from counterfoil.gateway.http.connection import HttpProtocol
@@ -24,7 +24,7 @@ KEEP_ALIVE_SECONDS = 120
 LAST_WRITES_SECONDS = 2
 
 
-class _Server(uvicorn.Server):
+class _UvicornWithoutSignals(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
         yield  # the service handles them, and keeps the port open while calls drain
@@ -66,7 +66,7 @@ class HttpDoor:
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=LAST_WRITES_SECONDS,
         )
-        self._server = _Server(config)
+        self._server = _UvicornWithoutSignals(config)
         self._serving = asyncio.create_task(self._server.serve([listener]))
         self._serving.add_done_callback(lambda _: on_end())
         self._ticking = asyncio.create_task(_tick(app))

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from counterfoil.config.model import HttpOptions
 from counterfoil.gateway.codes import BUSY
 from counterfoil.gateway.gateway import Gateway
-from counterfoil.gateway.http.asgi import Header, RefusedError, Request, respond
+from counterfoil.gateway.http.asgi import Header, Request, StatusError, respond
 from counterfoil.gateway.http.mirroring import check_arguments, check_routing
 from counterfoil.gateway.http.sessions import HttpSession, Sessions
 from counterfoil.gateway.http.stream import Stream
 from counterfoil.gateway.params import MAX_CALLERS, Members, object_of, require_envelope, text_of
-from counterfoil.gateway.session import Session, expects_reply
+from counterfoil.gateway.session import McpSession, expects_reply
 from counterfoil.protocols.mcp import names
 from counterfoil.protocols.mcp.versions import LEGACY_VERSIONS, MODERN_VERSIONS
 from counterfoil.wire import messages
@@ -37,12 +37,12 @@ _MODERN_STATUS: dict[int | None, int] = {
 }
 
 
-class Endpoint:
+class McpRoute:
     def __init__(self, gateway: Gateway, options: HttpOptions) -> None:
         self.options = options
         self._gateway = gateway
         self._sessions = Sessions(gateway)
-        self._shared: dict[str, Session] = {}
+        self._shared: dict[str, McpSession] = {}
         self._open: set[Stream] = set()
         self._listening: set[Stream] = set()
 
@@ -61,7 +61,7 @@ class Endpoint:
         if method == "POST":
             await self._post(request)
         elif method not in ("GET", "DELETE") or _SESSION not in headers:
-            raise RefusedError(405, "POST a JSON-RPC message.", None, [(b"allow", b"POST")])
+            raise StatusError(405, "POST a JSON-RPC message.", None, [(b"allow", b"POST")])
         elif method == "GET":
             await self._get(request, self._sessions.find(request.principal, headers[_SESSION]))
         else:
@@ -71,7 +71,7 @@ class Endpoint:
     async def _post(self, request: Request) -> None:
         message = messages.decode(await self._read_body(request))
         if isinstance(message, Unreadable):
-            raise RefusedError(400, message.as_error(), message.id)
+            raise StatusError(400, message.as_error(), message.id)
         if isinstance(message, list) or message.method is None or message.id is None:
             await self._post_others(request, message)
             return
@@ -82,12 +82,12 @@ class Endpoint:
                 await self._post_modern(request, message.id, message.method, params, meta)
                 return
         except RpcError as error:
-            raise RefusedError(400, error, message.id) from None
+            raise StatusError(400, error, message.id) from None
         headers: Sequence[Header] = ()
         if message.method != "initialize":
             session = self._sessions.find(request.principal, request.headers.get(_SESSION))
         elif self._gateway.stopping.is_set():
-            raise RefusedError(503, RpcError(BUSY, "counterfoil is shutting down."), message.id)
+            raise StatusError(503, RpcError(BUSY, "counterfoil is shutting down."), message.id)
         else:
             session = self._sessions.open(request.principal, self.options)
             headers = [(_SESSION, session.name.encode())]
@@ -101,7 +101,7 @@ class Endpoint:
             kind != b"application/json"
             and kind.split(b";")[0].strip().lower() != b"application/json"
         ):
-            raise RefusedError(415, "The Content-Type must be application/json.")
+            raise StatusError(415, "The Content-Type must be application/json.")
         limit = self._gateway.options.limits.max_message_bytes
         if int(request.headers.get(b"content-length", 0)) > limit:
             raise _too_large(limit)
@@ -116,7 +116,7 @@ class Endpoint:
         if not isinstance(whole := collector.take(), bytes):
             raise _too_large(limit)
         if part["type"] == "http.disconnect":
-            raise RefusedError(400, "The connection closed before the body was whole.")
+            raise StatusError(400, "The connection closed before the body was whole.")
         return whole
 
     async def _post_others(
@@ -126,7 +126,7 @@ class Endpoint:
         version = request.headers.get(_VERSION)
         if version not in _LEGACY:
             if version not in _MODERN or isinstance(posted, list) or posted.method is None:
-                raise RefusedError(400, "This protocol version, or this message in it, is unknown.")
+                raise StatusError(400, "This protocol version, or this message in it, is unknown.")
             await respond(request.send, 202)  # no notification of a modern client concerns us
             return
         session = self._sessions.find(request.principal, request.headers.get(_SESSION))
@@ -151,7 +151,7 @@ class Endpoint:
         stream = Stream(request.connection, accepts_events=_accepts_events(request))
         if method == "subscriptions/listen":
             if not stream.accepts_events:
-                raise RefusedError(406, "Accept text/event-stream to listen.", request_id)
+                raise StatusError(406, "Accept text/event-stream to listen.", request_id)
             self._listening.add(stream)
         exchange = self._shared_session(request.principal).start(
             request_id, method, params, meta, stream
@@ -163,12 +163,12 @@ class Endpoint:
             if exchange is not None and exchange.outlet is stream:
                 exchange.stop("dropped")
 
-    def _shared_session(self, principal: str) -> Session:
+    def _shared_session(self, principal: str) -> McpSession:
         session = self._shared.get(principal)
         if session is None:
             if len(self._shared) >= MAX_CALLERS:
                 self._shared.clear()
-            session = self._shared[principal] = Session(self._gateway, principal, None)
+            session = self._shared[principal] = McpSession(self._gateway, principal, None)
         return session
 
     async def _answer(
@@ -200,11 +200,11 @@ class Endpoint:
     async def _get(self, request: Request, session: HttpSession) -> None:
         """The session's standing stream, or the rest of one that broke."""
         if not _accepts_events(request):
-            raise RefusedError(406, "Accept text/event-stream to listen.")
+            raise StatusError(406, "Accept text/event-stream to listen.")
         name, _, last = request.headers.get(b"last-event-id", b"").partition(b"-")
         stream = session.resumable.get(name) if name else session.standing
         if stream is None or (name and not (last.isdigit() and len(last) < 20)):
-            raise RefusedError(400, "The stream of this Last-Event-ID has ended.")
+            raise StatusError(400, "The stream of this Last-Event-ID has ended.")
         stream.attach(request.connection, int(last) if name else None)
         self._open.add(stream)
         if stream is session.standing:
@@ -231,6 +231,6 @@ def _accepts_events(request: Request) -> bool:
     return b"text/event-stream" in accept or b"*/*" in accept or b"text/*" in accept
 
 
-def _too_large(limit: int) -> RefusedError:
+def _too_large(limit: int) -> StatusError:
     error = messages.oversize(b"", b"", limit).as_error()
-    return RefusedError(413, error, None, [(b"connection", b"close")])
+    return StatusError(413, error, None, [(b"connection", b"close")])

@@ -40,7 +40,7 @@ def require_authentication(host: str, *, authenticated: bool) -> None:
         )
 
 
-class Guard:
+class HostCheck:
     """Judges the `Host` and `Origin` headers. The operator's lists may hold globs."""
 
     def __init__(self, hosts: Iterable[str], origins: Iterable[str]) -> None:

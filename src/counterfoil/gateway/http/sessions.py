@@ -7,9 +7,9 @@ import time
 from counterfoil.config.model import HttpOptions
 from counterfoil.gateway.codes import BUSY
 from counterfoil.gateway.gateway import Gateway
-from counterfoil.gateway.http.asgi import RefusedError
+from counterfoil.gateway.http.asgi import StatusError
 from counterfoil.gateway.http.stream import Stream
-from counterfoil.gateway.session import Session
+from counterfoil.gateway.session import McpSession
 from counterfoil.wire.messages import RpcError
 
 RESUME_SECONDS = 60
@@ -17,7 +17,7 @@ RESUME_SECONDS = 60
 _STANDING = b"0"
 
 
-class HttpSession(Session):
+class HttpSession(McpSession):
     def __init__(self, gateway: Gateway, principal: str) -> None:
         self.standing = Stream(None)
         self.standing.name = _STANDING
@@ -48,7 +48,7 @@ class HttpSession(Session):
         self.standing.finish(None)
         if self.caller is not None:
             for upstream in self.gateway.directory.upstreams:
-                self.gateway.spawn(upstream.source.release(self.caller))
+                self.gateway.directory.background.start(upstream.source.release(self.caller))
 
 
 class Sessions:
@@ -66,7 +66,7 @@ class Sessions:
             idle = [session for session in own.values() if session.is_idle]
             if not idle:
                 why = f"All {len(own)} of your sessions are in use (counterfoil.http.max_sessions)."
-                raise RefusedError(429, RpcError(BUSY, why))
+                raise StatusError(429, RpcError(BUSY, why))
             self.close(min(idle, key=lambda session: session.used_at))
         session = HttpSession(self._gateway, principal)
         self._by_principal.setdefault(principal, {})[session.name.encode()] = session
@@ -74,10 +74,10 @@ class Sessions:
 
     def find(self, principal: str, session_id: bytes | None) -> HttpSession:
         if session_id is None:
-            raise RefusedError(400, "Send initialize first, then its Mcp-Session-Id header.")
+            raise StatusError(400, "Send initialize first, then its Mcp-Session-Id header.")
         session = self._by_principal.get(principal, {}).get(session_id)
         if session is None:
-            raise RefusedError(404, "There is no such session. Send initialize again.")
+            raise StatusError(404, "There is no such session. Send initialize again.")
         session.used_at = time.monotonic()
         return session
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from counterfoil.gateway.http.asgi import Header, Request
-from counterfoil.gateway.http.connection import Connection
+from counterfoil.gateway.http.connection import CallerSocket
 from counterfoil.gateway.outlet import Answered
 from counterfoil.wire.framing import on_one_line
 
@@ -40,7 +40,7 @@ class Stream:
         "reply",
     )
 
-    def __init__(self, reader: Connection | None, *, accepts_events: bool = True) -> None:
+    def __init__(self, reader: CallerSocket | None, *, accepts_events: bool = True) -> None:
         self.accepts_events = accepts_events
         self.name: bytes | None = None
         self.finished = False
@@ -98,7 +98,7 @@ class Stream:
         if call is not None:
             call.stop("disconnect")
 
-    def attach(self, reader: Connection, after: int | None) -> None:
+    def attach(self, reader: CallerSocket, after: int | None) -> None:
         """Read on this connection, in place of any other, from the event that follows `after`."""
         self._wake()
         self._reader = reader
@@ -111,7 +111,7 @@ class Stream:
     def is_plain(self) -> bool:
         return self.finished and not self._unwritten
 
-    async def wait(self, reader: Connection) -> bool:
+    async def wait(self, reader: CallerSocket) -> bool:
         """Wait until there is something to write. False if the reader is gone or replaced."""
         if reader is self._reader and not reader.is_closing():
             self._woken = woken = reader.watch()
