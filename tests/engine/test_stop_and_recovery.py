@@ -5,7 +5,7 @@ import gc
 
 import pytest
 
-from counterfoil.engine import OperationError, flight, stopping
+from counterfoil.engine import OperationError, execution
 from tests.support.engine_rig import FENCED, LOOKED_UP, result, until
 
 
@@ -107,7 +107,7 @@ async def test_detached_work_is_neither_cancelled_nor_fenced(rig):
 
 
 async def test_a_dropped_stream_waits_for_its_call_to_come_again(rig, monkeypatch):
-    monkeypatch.setattr(stopping, "REISSUE_GRACE_S", 3600)
+    monkeypatch.setattr(execution, "REISSUE_GRACE_S", 3600)
     node = await rig.node()
     arrival = await stopped(rig, node, "dropped")
     await node.recorded("stopped")
@@ -115,7 +115,7 @@ async def test_a_dropped_stream_waits_for_its_call_to_come_again(rig, monkeypatc
     arrival.finish()
     assert ((await again).verdict, arrival.cancelled.is_set()) == ("replayed", False)
 
-    monkeypatch.setattr(stopping, "REISSUE_GRACE_S", 0)
+    monkeypatch.setattr(execution, "REISSUE_GRACE_S", 0)
     await (await stopped(rig, node, "dropped")).cancelled.wait()
 
 
@@ -186,7 +186,7 @@ async def test_closing_records_what_is_unfinished(rig):
 
 
 async def test_cancelled_calls_that_are_never_answered_are_not_kept_for_ever(rig, monkeypatch):
-    monkeypatch.setattr(stopping, "MAX_LISTENING", 10)
+    monkeypatch.setattr(execution, "MAX_LISTENING", 10)
     node = await rig.node()
     tasks = len(asyncio.all_tasks())
     calls = [node.call(str(n)) for n in range(100)]
@@ -202,6 +202,6 @@ async def test_cancelled_calls_that_are_never_answered_are_not_kept_for_ever(rig
     ours = [
         each
         for each in gc.get_objects()
-        if type(each) is flight.Flight and each.first.server is node.server
+        if type(each) is execution.Execution and each.server is node.server
     ]
     assert len(ours) == 10

@@ -8,11 +8,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from counterfoil.operations import decisions
-from counterfoil.operations.decisions import Step
+from counterfoil.operations import conditions, lookups, repeats
 from counterfoil.operations.evidence import MEANINGS, Evidence, Fact, Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Lookup, Policy
+from counterfoil.operations.repeats import Step
 from counterfoil.operations.transitions import apply
 
 POLICIES = st.builds(
@@ -53,11 +53,13 @@ class OneOperation(RuleBasedStateMachine):
     @rule()
     def send_if_the_rules_allow(self):
         operation, policy = self.operation, self.policy
-        again = decisions.may_resend(operation, policy.effect, policy, self.now)
-        if decisions.may_dispatch(operation) or again:
+        again = conditions.is_safe_to_resend(
+            operation, policy.effect, policy.key_lifetime, self.now
+        )
+        if conditions.may_attempt(self) or again:
             sent_before = self.received + len(self.travelling)
             assert not self.stopped, "sent after Stop"
-            assert sent_before < decisions.MAX_ATTEMPTS
+            assert sent_before < conditions.MAX_ATTEMPTS
             if sent_before:
                 assert policy.effect != "write", "a write was sent twice"
                 assert policy.effect != "keyed" or self.now < policy.key_lifetime
@@ -108,7 +110,7 @@ class OneOperation(RuleBasedStateMachine):
 
     @rule(down=st.booleans())
     def look_up_if_the_rules_allow(self, down):
-        if not decisions.may_look_up(self.operation, self.policy):
+        if not lookups.may_look_up(self.operation, self.policy):
             return
         if down or self.effects:
             self.add(Fact.LOOKUP_FAILED if down else Fact.FOUND)
@@ -146,16 +148,16 @@ class OneOperation(RuleBasedStateMachine):
     @invariant()
     def a_repeat_runs_only_when_authorised(self):
         operation, age = self.operation, self.now - self.operation.outcome_at
-        if decisions.judge_keyed_repeat(operation, looked_up=True) is Step.RUN:
+        if repeats.judge_keyed_repeat(operation, looked_up=True) is Step.RUN:
             assert operation.outcome is Outcome.NOT_EXECUTED
-        if decisions.judge_repeat(operation, self.policy, self.now, looked_up=True) is Step.RUN:
+        if repeats.judge_repeat(operation, self.policy, self.now, looked_up=True) is Step.RUN:
             since = self.facts[self.outcomes.index(operation.outcome) :]
             if operation.outcome is Outcome.UNCONFIRMED:
                 assert Fact.TOLD in since
                 assert age >= self.policy.hold
             elif operation.outcome is not Outcome.NOT_EXECUTED:
                 assert operation.settled
-                assert Fact.TOLD in since or age >= decisions.REPLAY_WITHIN_S
+                assert Fact.TOLD in since or age >= repeats.REPLAY_WITHIN_S
 
 
 OneOperation.TestCase.settings = settings(max_examples=300, stateful_step_count=25)

@@ -1,61 +1,63 @@
 """The real engine under seeded faults, and proof that the simulation can fail."""
 
 import inspect
+import os
 import sys
 import textwrap
 
 import pytest
 
-from counterfoil.engine import flight, journal, lookups, reconciling, recovery, waiter
+from counterfoil.engine import journal
 from counterfoil.ledger import rows
 from counterfoil.ledger.sqlite import batches
-from counterfoil.operations import decisions, transitions
+from counterfoil.operations import conditions, dispatch, lookups, recovery, repeats, transitions
 from tests.simulation.machines import Storage
 from tests.simulation.world import World, failures_among
 
-SCHEDULES = 4000
+SCHEDULES = int(os.environ.get("SCHEDULES", 4000))
 
 # The function that holds each gate, the gate, what replaces it, and the invariant that must break.
 GATES = {
     "intent before sending": (
-        flight.Flight.begin, 'first.effect == "read"', "True", "intent before sending",
+        dispatch.waits_for_disk, '!= "read"', '!= "read" and event is not Event.INTENT_RECORDED',
+        "intent before sending",
     ),
     "reply before answering": (
-        flight.Flight._commit, 'self.first.effect == "read"', 'then == self.hand_over',
+        dispatch.waits_for_disk, '!= "read"', '!= "read" and event is not Event.REPLY_RECORDED',
         "no acknowledged record lost",
     ),
     "lease before sending": (
-        flight.Flight._send, "not leased", "False", "lease before sending",
+        conditions.lease_lost, "not s.holds_lease", "False", "lease before sending",
     ),
     "a write is not resent": (
-        decisions.may_resend, 'return operation.effect in ("read", "idempotent") and',
+        conditions.is_safe_to_resend, 'return operation.effect in ("read", "idempotent") and',
         "return True or", "no unauthorised resend",
     ),
     "hints are read again": (
-        reconciling._effect_after_reconnecting, "not first.treatment.on_servers_word", "True",
+        conditions.may_resend_on_hint, "s.treatment.on_servers_word", "False",
         "no unauthorised resend",
     ),
     "hints are read before sending": (
-        flight.Flight._send, "not is_still_vouched_for(self)", "False", "no unauthorised resend",
+        conditions.hint_withdrawn, "return resending", "return False", "no unauthorised resend",
     ),
     "nothing is sent after Stop": (
-        decisions.may_send, "operation.stopped or", "", "no resend after Stop",
+        conditions.is_unwanted, "operation.stopped or", "", "no resend after Stop",
     ),
     "a repeat is held": (
-        decisions.judge_repeat, "else Step.HOLD", "else Step.RUN", "no second effect",
+        repeats.judge_repeat, "else Step.HOLD", "else Step.RUN", "no second effect",
     ),
     "a keyed repeat is held": (
-        decisions.judge_keyed_repeat, "return Step.HOLD", "return Step.RUN", "no second effect",
+        repeats.judge_keyed_repeat, "return Step.HOLD", "return Step.RUN", "no second effect",
     ),
     "an answer not handed over is replayed": (
-        decisions._judge_answered, "not earlier.handed_over", "False", "no second effect",
+        repeats._judge_answered, "not earlier.handed_over", "False", "no second effect",
     ),
     "a crossed answer is not handed over": (
         transitions._missed, "operation.told = operation.handed_over = False", "pass",
         "no second effect",
     ),
     "a twin shares the answer": (
-        waiter.Waiter.answered_meanwhile, "self.matches_earlier", "False", "no second effect",
+        repeats.shares_answer, "return", "return False and", "no second effect",
     ),
     "fingerprints are claimed": (
         rows.change_for, '"" if operation.exclusive else', "", "no second effect",
@@ -64,10 +66,10 @@ GATES = {
         rows.change_for, "operation.key_passed_on", "True", "no second effect",
     ),
     "a pending write is joined": (
-        decisions.judge_repeat, "return Step.JOIN", "return Step.RUN", "no second effect",
+        repeats.judge_repeat, "return Step.JOIN", "return Step.RUN", "no second effect",
     ),
     "an empty lookup is no proof": (
-        lookups._judge, "Fact.FENCED if final else Fact.NOT_FOUND", "Fact.FENCED",
+        lookups.read_answer, "Fact.FENCED if final else Fact.NOT_FOUND", "Fact.FENCED",
         "no false outcome",
     ),
     "a lost attempt may have run": (
@@ -78,11 +80,11 @@ GATES = {
         "_set_outcome(operation, FAILED, evidence)", "no false outcome",
     ),
     "wanted work is not fenced": (
-        decisions.may_look_up, "policy.lookup.final is None or", "True or",
+        lookups.may_look_up, "policy.lookup.final is None or", "True or",
         "no fence on wanted work",
     ),
     "dead owners are recovered": (
-        recovery.Recovery.sweep, "not alive[owner] or", "", "all settles",
+        recovery.may_be_orphaned, "not owner_is_alive or", "", "all settles",
     ),
     "a failed commit is tried again": (
         journal.Journal._fail, "self.save_soon(record, _RETRY_S)", "record.unsaved.clear()",
@@ -93,7 +95,7 @@ GATES = {
 
 @pytest.mark.parametrize("first", range(0, SCHEDULES, 1000))
 def test_no_schedule_breaks_an_invariant(first):
-    failures = failures_among(range(first, first + 1000))
+    failures = failures_among(range(first, min(first + 1000, SCHEDULES)))
     assert not failures, "replay one with: python -m tests.simulation --replay SEED"
 
 

@@ -1,14 +1,18 @@
 """Runs calls by the rules of `operations`. Other packages import it through this file alone."""
 
-from counterfoil.engine.calls import LOCAL, NO_EXTRA, Call, StopReason
-from counterfoil.engine.core import Core
-from counterfoil.engine.engine import Engine, OperationError, Settings, Stoppable, wait_for_answer
+from counterfoil.engine.asking import standing_release
+from counterfoil.engine.calls import LOCAL, NO_EXTRA, Call
+from counterfoil.engine.core import Core, Settings
+from counterfoil.engine.decisions import OperationError
+from counterfoil.engine.engine import Engine, Stoppable, wait_for_answer
 from counterfoil.engine.journal import Observer, Record
+from counterfoil.engine.naming import Naming
 from counterfoil.engine.payloads import reply_to_store, to_store
-from counterfoil.engine.repeats import standing_release
-from counterfoil.engine.server import Server, Treatment
-from counterfoil.engine.toolbox import Naming, Offer, Toolbox
+from counterfoil.engine.server import Server
+from counterfoil.engine.toolbox import Offer, Toolbox
 from counterfoil.engine.waiter import Waiter
+from counterfoil.operations.conditions import StopReason
+from counterfoil.operations.policy import Treatment
 
 __all__ = [
     "LOCAL",

@@ -1,18 +1,20 @@
-"""Takes each call in, and passes it to a new flight, to one that it joins, or to `repeats`."""
+"""Takes each call in, and passes it to a new execution, to one that it joins, or to `repeats`."""
 
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from counterfoil.engine.calls import Call, StopReason
+from counterfoil.engine.calls import Call
 from counterfoil.engine.core import Core, as_source_error
-from counterfoil.engine.flight import Flight, Flights
+from counterfoil.engine.execution import Execution, Executions
 from counterfoil.engine.lookups import Lookups
 from counterfoil.engine.recovery import Recovery
 from counterfoil.engine.repeats import Repeat
 from counterfoil.engine.server import Server
+from counterfoil.engine.tracing import Tracer
 from counterfoil.engine.waiter import Waiter
 from counterfoil.ledger.interface import LedgerError
+from counterfoil.operations.conditions import StopReason, may_join
 from counterfoil.operations.evidence import Evidence, Fact
 from counterfoil.presentation import answers
 from counterfoil.presentation.answers import Answer
@@ -24,12 +26,12 @@ def origin_note(scope: str) -> str:
 
 
 class Admission:
-    def __init__(self, core: Core, lookups: Lookups) -> None:
-        self.flights = Flights(core, lookups, self._judge_as_repeat)
-        self.recovery = Recovery(self.flights)
+    def __init__(self, core: Core, tracer: Tracer | None) -> None:
+        self.executions = Executions(core, Lookups(core, tracer), tracer, self._judge_as_repeat)
+        self.recovery = Recovery(self.executions)
         self.waiting: set[Waiter] = set()
         self._core = core
-        self._new_waiter = Waiter if core.tracer is None else core.tracer.waiter
+        self._new_waiter = Waiter if tracer is None else tracer.waiter
         self._origins_noted: set[str] = set()
 
     def submit(self, server: Server, call: Call, deliver: Callable[[Answer], None]) -> Waiter:
@@ -43,7 +45,7 @@ class Admission:
                 waiter, f"The limit of {limit} calls in flight is reached. Call again later"
             )
         elif server.source.snapshot(call.caller) is None:
-            connecting = core.spawn(self._connect_and_admit(waiter))
+            connecting = core.background.start(self._connect_and_admit(waiter))
             waiter.on_stop = lambda _, reason: self._stop_unadmitted(waiter, reason, connecting)
         else:
             self._admit(waiter)
@@ -84,18 +86,20 @@ class Admission:
                 self._judge_as_repeat(waiter)
                 return
             claim = identity.fingerprint if waiter.matches_earlier else identity.key_digest
-            flight = self.flights.by_claim.get(claim) if claim else None
-            if flight is not None:
-                same = waiter.matches_earlier or flight.first.identity.content == identity.content
-                if same and flight.joinable:
-                    flight.join(waiter)
+            execution = self.executions.by_claim.get(claim) if claim else None
+            if execution is not None:
+                same = (
+                    waiter.matches_earlier or execution.first.identity.content == identity.content
+                )
+                if same and may_join(execution):
+                    execution.join(waiter)
                 else:
                     self._judge_as_repeat(waiter)
                 return
-        Flight(self.flights, waiter, waiter.new_record(), extra).begin()
+        Execution(self.executions, waiter, waiter.new_record(), extra).begin()
 
     def _judge_as_repeat(self, waiter: Waiter) -> None:
-        Repeat(self.flights, self.recovery, waiter)
+        Repeat(self.executions, self.recovery, waiter)
 
     def refuse(self, waiter: Waiter, why: str) -> None:
         waiter.answer(answers.unjudged(why))
@@ -109,4 +113,4 @@ class Admission:
 
         if waiter.server.origin is not None:
             self._origins_noted.add(waiter.scope)
-            self._core.spawn(note(origin_note(waiter.scope), waiter.server.origin))
+            self._core.background.start(note(origin_note(waiter.scope), waiter.server.origin))

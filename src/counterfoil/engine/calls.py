@@ -2,15 +2,11 @@
 
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Literal
 
 import msgspec
 
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Caller, Channel
-
-StopReason = Literal["stop", "timeout", "disconnect", "dropped", "shutdown"]
-"""Why a caller stopped waiting. `dropped` is a closed HTTP stream, which may be reissued."""
 
 LOCAL = Caller()
 NO_EXTRA: Mapping[str, Raw] = MappingProxyType({})

@@ -3,21 +3,19 @@
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Callable
 
 import msgspec
 
+from counterfoil.background import Background
 from counterfoil.engine.journal import Journal, Observer
 from counterfoil.engine.server import Server
-from counterfoil.engine.tracing import Tracer
 from counterfoil.ledger.interface import Ledger
 from counterfoil.operations.operation import Operation
-from counterfoil.sources.interface import SourceError
+from counterfoil.sources.interface import Reply, SourceError
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 _DAY_S = 86400.0
 # An answer matters for as long as its twin reads the ledger, which is milliseconds.
 _ANSWERS_REMEMBERED = 2048
@@ -49,10 +47,8 @@ class Core:
         settings: Settings,
         observer: Observer | None,
         clock: Callable[[], float],
-        tracer: Tracer | None = None,
     ) -> None:
         self.ledger = ledger
-        self.tracer = tracer
         self.settings = settings
         self.now = clock
         self.loop = asyncio.get_running_loop()
@@ -64,7 +60,8 @@ class Core:
         self.latest_answers: OrderedDict[str, tuple[int, str]] = OrderedDict()
         """By fingerprint: the count of answers at that moment, and the operation's id."""
         self.closing = False
-        self._tasks: dict[asyncio.Task[Any], None] = {}
+        self.background = Background()
+        """Work that ends with the engine at the latest."""
 
     def server_of(self, operation: Operation) -> Server | None:
         """The attached server that the operation was made on, or its equal after a restart."""
@@ -82,20 +79,9 @@ class Core:
         if len(self.latest_answers) > _ANSWERS_REMEMBERED:
             self.latest_answers.popitem(last=False)
 
-    def spawn(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
-        """Run work that ends with the engine at the latest."""
-        task = self.loop.create_task(work)
-        self._tasks[task] = None
-        task.add_done_callback(self._reap)
-        return task
-
-    async def cancel_tasks(self) -> None:
-        while self._tasks:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.wait(self._tasks)
-
-    def _reap(self, task: asyncio.Task[Any]) -> None:
-        del self._tasks[task]
-        if not task.cancelled() and (error := task.exception()) is not None:
-            log.error("Background work failed", exc_info=error)
+    async def stored_reply(self, operation: Operation) -> Reply | None:
+        history = await self.ledger.history(operation.id) if operation.reply is not None else None
+        body = history.payloads.get(operation.reply_sequence) if history is not None else None
+        if body is None or operation.reply is None:
+            return None
+        return Reply(operation.reply, body, operation.task_id)

@@ -7,34 +7,27 @@ from contextlib import suppress
 from typing import Protocol, Self
 
 from counterfoil.engine.admission import Admission, origin_note
-from counterfoil.engine.calls import Call, StopReason
+from counterfoil.engine.calls import Call
 from counterfoil.engine.core import Core, Settings
+from counterfoil.engine.decisions import Decisions
 from counterfoil.engine.journal import Observer, Record
-from counterfoil.engine.lookups import Lookups
 from counterfoil.engine.payloads import reply_to_store
-from counterfoil.engine.repeats import standing_release, stored_reply
 from counterfoil.engine.server import Server
 from counterfoil.engine.tasks import TaskHolders
 from counterfoil.engine.tracing import Tracer
-from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.interface import History, Ledger, LedgerError, Query
-from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
+from counterfoil.operations.conditions import StopReason
+from counterfoil.operations.evidence import Evidence, Fact
 from counterfoil.operations.ids import operation_id_at
 from counterfoil.operations.operation import Operation
 from counterfoil.presentation import answers
 from counterfoil.presentation.answers import Answer, Verdict
 from counterfoil.sources.interface import Caller, Reply
 
-__all__ = ["Engine", "OperationError", "Settings", "Stoppable", "wait_for_answer"]
-
 _DEFAULT_SETTINGS = Settings()
 _IDLE_POLL_S = 0.02
 # A client that answers the same request without end must not grow its operation without end.
 _MAX_PAYLOADS = 16
-
-
-class OperationError(CounterfoilError):
-    """There is no such operation, or its state does not allow what was asked."""
 
 
 class Stoppable(Protocol):
@@ -60,14 +53,12 @@ async def wait_for_answer(submit: Callable[[Callable[[Answer], None]], Stoppable
         raise
 
 
-class Engine:
-    def __init__(self, core: Core) -> None:
-        self.ledger = core.ledger
-        self._core = core
-        self._lookups = Lookups(core)
-        self._admission = Admission(core, self._lookups)
-        self._flights, self._recovery = self._admission.flights, self._admission.recovery
-        self.task_holders = TaskHolders(self._flights)
+class Engine(Decisions):
+    def __init__(self, core: Core, tracer: Tracer | None) -> None:
+        self._admission = Admission(core, tracer)
+        self._executions = self._admission.executions
+        super().__init__(core, self._executions.lookups, self._admission.recovery)
+        self.task_holders = TaskHolders(self._executions)
 
     @classmethod
     async def start(
@@ -80,7 +71,7 @@ class Engine:
         clock: Callable[[], float] = time.time,
     ) -> Self:
         """Take over the ledger, and recover the operations of owners that have died."""
-        engine = cls(Core(ledger, settings, observer, clock, tracer))
+        engine = cls(Core(ledger, settings, observer, clock), tracer)
         try:
             # A ledger that cannot be written can still be read, and refuses each write by itself.
             with suppress(LedgerError):
@@ -126,16 +117,16 @@ class Engine:
 
     async def recall(self, operation_id: str) -> Answer | None:
         """What is known of an operation now. None if it was never recorded, and so never sent."""
-        flight = self._flights.by_id.get(operation_id)
-        if flight is not None and flight.stopping.deciding is not None:
-            await asyncio.wait([flight.stopping.deciding])
+        execution = self._executions.by_id.get(operation_id)
+        if execution is not None and execution.others_check is not None:
+            await asyncio.wait([execution.others_check])
         await self._flush()
         await self._flush()  # A commit may lead to more evidence, such as an attempt withdrawn.
         await self._recovery.recover(operation_id)
         operation = await self.ledger.get(operation_id)
         if operation is None:
             return None
-        reply = await stored_reply(self.ledger, operation)
+        reply = await self._core.stored_reply(operation)
         if reply is not None and operation.answered and not operation.contradicted:
             return Answer(Verdict.REPLY, operation, reply)
         return answers.describe(operation, reply)
@@ -172,136 +163,12 @@ class Engine:
         await self._core.journal.saved(record)
         return True
 
-    # Deciding
-
-    async def look_up(self, operation_id: str) -> Operation:
-        """Ask the destination now. A lookup that fails is recorded, not raised."""
-        await self._recovery.recover((await self._get(operation_id)).id)
-        operation = await self._get(operation_id)
-        server, caller = self._core.server_of(operation), Caller(principal=operation.principal)
-        if server is None:
-            raise OperationError(
-                f"Operation {operation_id} was made on a server '{operation.server}' that is not"
-                " configured here in the same way. Use the config that it was made with."
-            )
-        if not (operation.has_lookup or self._lookups.is_possible(operation, server, caller)):
-            raise OperationError(
-                f"'{operation.tool}' had no key and lookup for operation {operation_id}."
-                " Check the destination yourself, then resolve the operation."
-            )
-        await self._lookups.look_up(operation_id, server, caller)
-        await self._recovery.catch_up(operation_id)
-        latest = await self._get(operation_id)
-        if latest.lookups == operation.lookups and latest.outcome is Outcome.PENDING:
-            raise OperationError(
-                f"Operation {operation_id} is still running, and its lookup would fence it."
-                " Wait for it, or stop it first."
-            )
-        return latest
-
-    async def resolve(self, operation_id: str, outcome: Outcome, *, by: str, why: str) -> Operation:
-        """Record a person's finding. It settles an open question; it never overrules a reply."""
-        outcome = Outcome(outcome)
-        if outcome not in (Outcome.EXECUTED, Outcome.NOT_EXECUTED):
-            raise OperationError("An operation is resolved as executed or as not_executed.")
-        if not why.strip():
-            raise OperationError("Say why: the reason is kept as the evidence for this outcome.")
-        await self._recovery.recover((await self._get(operation_id)).id)
-
-        def decide(operation: Operation) -> Evidence:
-            if operation.outcome is Outcome.PENDING:
-                raise OperationError(
-                    f"Operation {operation_id} is still running. Wait for it, or stop it first."
-                )
-            open_question = operation.outcome in (Outcome.UNCONFIRMED, Outcome.FAILED)
-            if not (open_question or operation.needs_attention):
-                raise OperationError(
-                    f"Operation {operation_id} is already settled as {operation.outcome}."
-                )
-            return Evidence(Fact.RESOLVED, self._core.now(), outcome=outcome, detail=storable(why))
-
-        return await self._decide(operation_id, by, decide)
-
-    async def release(self, operation_id: str, *, by: str, always: bool = False) -> Operation:
-        """Let the next identical call run, or approve one that waits for approval."""
-        await self._recovery.recover((await self._get(operation_id)).id)
-
-        def decide(operation: Operation) -> Evidence:
-            if operation.awaiting == "approval":
-                if always:
-                    raise OperationError("An approval is for one call. Change the policy instead.")
-                return Evidence(Fact.APPROVED, self._core.now())
-            if operation.outcome is Outcome.PENDING or not operation.guarding:
-                raise OperationError(
-                    f"Operation {operation_id} is {operation.outcome} and holds back no call."
-                )
-            return Evidence(Fact.RELEASED, self._core.now(), detail="always" if always else None)
-
-        operation = await self._decide(operation_id, by, decide)
-        if always:
-            await self.ledger.set_note(standing_release(operation), storable(by))
-        return operation
-
-    async def deny(self, operation_id: str, *, by: str) -> Operation:
-        """Turn down a call that waits for approval. If it is made again, it asks again."""
-
-        def decide(operation: Operation) -> Evidence:
-            if operation.awaiting != "approval":
-                raise OperationError(f"Operation {operation_id} does not wait for approval.")
-            return Evidence(Fact.UNSENT, self._core.now(), detail="a person declined it")
-
-        return await self._decide(operation_id, by, decide)
-
-    async def hold_again(self, operation_id: str) -> Operation:
-        """Undo a release that was given for always, for this operation's tool."""
-        operation = await self._get(operation_id)
-        await self.ledger.set_note(standing_release(operation), None)
-        return operation
-
-    async def halt(self, operation_id: str, *, by: str) -> Operation:
-        """Stop a pending operation for everyone, in whichever process it runs."""
-
-        def decide(operation: Operation) -> Evidence:
-            if operation.outcome is not Outcome.PENDING:
-                raise OperationError(
-                    f"Operation {operation_id} is {operation.outcome}, not running."
-                )
-            return Evidence(Fact.HALTED, self._core.now())
-
-        await self._decide(operation_id, by, decide)
-        await self._recovery.catch_up(operation_id)
-        return await self._get(operation_id)
-
-    async def _decide(
-        self, operation_id: str, by: str, decide: Callable[[Operation], Evidence]
-    ) -> Operation:
-        def signed(operation: Operation) -> list[Evidence]:
-            evidence = decide(operation)
-            evidence.by = storable(by)
-            return [evidence]
-
-        record = await self._core.journal.amend(operation_id, signed)
-        return await self._get(operation_id) if record is None else record.operation
-
-    async def _get(self, operation_id: str) -> Operation:
-        await self._flush()
-        operation = await self.ledger.get(operation_id) if operation_id.isprintable() else None
-        if operation is None:
-            raise OperationError(
-                f"There is no operation {operation_id!r} in {self.ledger.location}."
-            )
-        return operation
-
-    async def _flush(self) -> None:
-        with suppress(LedgerError):
-            await self._core.journal.flush()
-
     # Ending
 
     async def idle(self, server: Server | None = None) -> None:
         """Wait until no call is under way, on one server or on all."""
         while any(server in (None, waiter.server) for waiter in self._admission.waiting) or any(
-            server in (None, flight.first.server) for flight in self._flights.by_id.values()
+            server in (None, execution.server) for execution in self._executions.by_id.values()
         ):
             await asyncio.sleep(_IDLE_POLL_S)
 
@@ -319,18 +186,14 @@ class Engine:
         self._core.closing = True
         try:
             await self._flush()
-            await self._core.cancel_tasks()
-            flights = self._flights
-            for stopping in [
-                *(each.stopping for each in flights.by_id.values()),
-                *flights.listening,
-            ]:
-                stopping.shut_down()
+            await self._core.background.close()
+            for execution in [*self._executions.by_id.values(), *self._executions.listening]:
+                execution.shut_down()
             for waiter in list(self._admission.waiting):
                 self._admission.refuse(
                     waiter, "counterfoil shut down before it could answer this call"
                 )
             await self._core.journal.close()
-            await self._core.cancel_tasks()
+            await self._core.background.close()
         finally:
             await self.ledger.close()

@@ -105,6 +105,13 @@ class Journal:
         record.stale = True
         await self.saved(record)
 
+    async def refresh_if_changed(self, record: Record) -> None:
+        """A read tells whether others stored anything, so this seldom waits for a commit."""
+        saved = record.saved
+        stored = await self._ledger.get(record.operation.id)
+        if stored is not None and stored.sequence != saved:
+            await self.refresh(record)
+
     async def flush(self) -> None:
         """Wait until all evidence so far is stored, so that a read of the ledger shows it."""
 

@@ -2,11 +2,9 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
 
 from counterfoil import rawjson
 from counterfoil.engine.calls import NO_EXTRA
@@ -14,36 +12,48 @@ from counterfoil.engine.core import Core, as_source_error
 from counterfoil.engine.journal import Record, TakenError
 from counterfoil.engine.payloads import reply_to_store
 from counterfoil.engine.server import Server
+from counterfoil.engine.tracing import Tracer
 from counterfoil.ledger.interface import LedgerError
-from counterfoil.operations.decisions import may_assume_absent, may_look_up
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
+from counterfoil.operations.lookups import (
+    UnreadableAnswerError,
+    can_look_up,
+    is_assumed_absent,
+    may_look_up,
+    next_lookup_at,
+    read_answer,
+)
 from counterfoil.operations.operation import Operation
-from counterfoil.operations.policy import Lookup, Policy
 from counterfoil.sources.interface import Attempt, Caller, Listener, Reply, SourceError, ToolRequest
 
 log = logging.getLogger(__name__)
 
 # A caller may be waiting behind a lookup, and most clients give up on a call after a minute.
 LOOKUP_TIMEOUT_S = 10.0
-# The waits double from the first to the longest. Thirty lookups span most of a day.
-_FIRST_WAIT_S, _LONGEST_WAIT_S, _MAX_AUTOMATIC_LOOKUPS = 0.5, 3600.0, 30
 _MAX_IN_BACKGROUND = 8
-_DENIAL = re.compile(r"false|no|none|null|0|not.?found|missing|absent|unknown", re.IGNORECASE)
 
 _Prepare = Callable[[ToolRequest, Listener], Attempt]
 
 
 class Lookups:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, tracer: Tracer | None) -> None:
         self._core = core
+        self._tracer = tracer
         self._running: dict[str, asyncio.Task[LedgerError | None]] = {}
         self._pursued: set[str] = set()
         self._background = asyncio.Semaphore(_MAX_IN_BACKGROUND)
 
     def is_possible(self, operation: Operation, server: Server, caller: Caller) -> bool:
-        if operation.task_id is not None and not operation.settled:
-            return True
-        return may_look_up(operation, server.policy_for(operation.tool, caller))
+        return can_look_up(operation, server.policy_for(operation.tool, caller))
+
+    async def settle(self, record: Record, server: Server, caller: Caller) -> bool:
+        """Save the record, look it up, and bring the finding into it. False if there is no way."""
+        await self._core.journal.saved(record)
+        if not self.is_possible(record.operation, server, caller):
+            return False
+        await self.look_up(record.operation.id, server, caller)
+        await self._core.journal.refresh(record)
+        return True
 
     async def look_up(self, operation_id: str, server: Server, caller: Caller) -> None:
         """Make one lookup, if the operation allows one. Those who ask meanwhile share the next."""
@@ -55,7 +65,7 @@ class Lookups:
                 return
         task = self._running.get(operation_id)
         if task is None:
-            task = self._core.spawn(self._run(operation_id, server, caller))
+            task = self._core.background.start(self._run(operation_id, server, caller))
             self._running[operation_id] = task
         if (error := await asyncio.shield(task)) is not None:
             raise error
@@ -67,9 +77,9 @@ class Lookups:
         policy = server.policy_for(operation.tool, caller)
         # A trusted server may advertise a lookup that we have yet to discover.
         possible = operation.has_lookup or self.is_possible(operation, server, caller)
-        if possible and _next_lookup_at(operation, policy) is not None:
+        if possible and next_lookup_at(operation, policy) is not None:
             self._pursued.add(operation.id)
-            self._core.spawn(self._pursue(operation.id))
+            self._core.background.start(self._pursue(operation.id))
 
     async def _pursue(self, operation_id: str) -> None:
         core = self._core
@@ -79,7 +89,7 @@ class Lookups:
                 server, caller = core.server_of(operation), Caller(principal=operation.principal)
                 if server is None:
                     return
-                due = _next_lookup_at(operation, server.policy_for(operation.tool, caller))
+                due = next_lookup_at(operation, server.policy_for(operation.tool, caller))
                 if due is None:
                     return
                 if due > core.now():
@@ -110,13 +120,15 @@ class Lookups:
 
     async def _ask_and_record(self, operation: Operation, server: Server, caller: Caller) -> None:
         core = self._core
-        asked_at, attempts = core.now(), operation.attempts
+        asked_at = core.now()
         reply, detail = None, None
         try:
             async with asyncio.timeout(LOOKUP_TIMEOUT_S):
                 kind, reply = await self._ask(operation, server, caller)
         except TimeoutError:
             kind, detail = Fact.LOOKUP_FAILED, f"no answer within {LOOKUP_TIMEOUT_S:g} s"
+        except UnreadableAnswerError as error:
+            kind, detail = Fact.LOOKUP_FAILED, storable(str(error))
         except Exception as error:
             kind, detail = Fact.LOOKUP_FAILED, storable(str(as_source_error(error)))
         if kind is None:
@@ -126,11 +138,8 @@ class Lookups:
         while (latest := await core.ledger.get(operation.id)) is not None:
             evidence = Evidence(kind, core.now(), detail=detail)
             evidence.rpc_error = reply is not None and reply.kind == "rpc_error"
-            assumed = (
-                kind is Fact.NOT_FOUND
-                and latest.attempts == attempts
-                and latest.task_id is None
-                and may_assume_absent(latest, policy, asked_at)
+            assumed = kind is Fact.NOT_FOUND and is_assumed_absent(
+                operation, latest, policy, asked_at
             )
             if assumed:
                 evidence.kind, evidence.detail = Fact.ASSUMED_ABSENT, f"{policy.settle_after:g} s"
@@ -167,74 +176,16 @@ class Lookups:
             policy.lookup.tool, rawjson.dumps(arguments), NO_EXTRA, caller, operation.id
         )
         prepare: _Prepare = source.prepare
-        if self._core.tracer is not None:
-            prepare = partial(self._core.tracer.prepare_lookup, server, operation)
+        if self._tracer is not None:
+            prepare = partial(self._tracer.prepare_lookup, server, operation)
         reply = await _call(server, prepare, request)
-        kind = _judge(policy.lookup, reply)
+        if reply.kind != "result":
+            raise SourceError(f"the lookup '{policy.lookup.tool}' answered with an error")
+        kind = read_answer(policy.lookup, reply.body)
         return kind, reply if kind is Fact.FOUND else None
 
 
-def _next_lookup_at(operation: Operation, policy: Policy) -> float | None:
-    if operation.outcome is not Outcome.UNCONFIRMED:
-        return None
-    times = []
-    if operation.looked_up_at < operation.outcome_at:
-        times.append(operation.outcome_at)
-    if operation.lookups < _MAX_AUTOMATIC_LOOKUPS:
-        wait_s = min(_FIRST_WAIT_S * 2 ** max(operation.lookups - 1, 0), _LONGEST_WAIT_S)
-        times.append(operation.looked_up_at + wait_s)
-    if policy.settle_after is not None:
-        final_at = operation.outcome_at + policy.settle_after
-        if operation.looked_up_at < final_at < float("inf"):
-            times.append(final_at)
-    return min(times, default=None)
-
-
-def _judge(lookup: Lookup, reply: Reply) -> Fact:
-    import jmespath
-
-    if reply.kind != "result":
-        raise SourceError(f"the lookup '{lookup.tool}' answered with an error")
-    try:
-        result = rawjson.loads(reply.body)
-        found = jmespath.search(lookup.found, result)
-        if found is None:  # With nulls made false, None means that the path leads nowhere.
-            found = jmespath.search(lookup.found, _nulls_as_false(result))
-        final = lookup.final is not None and jmespath.search(lookup.final, result) is True
-    except (ValueError, TypeError, RecursionError):
-        found, final = None, False
-    if found is None:
-        raise SourceError(f"'{lookup.found}' matches nothing in the result of '{lookup.tool}'")
-    if found and _is_mere_words(found, result):
-        raise SourceError(
-            f"'{lookup.found}' gives the words of '{lookup.tool}', which it has either way."
-            " Compare them in the expression, so that it gives true or false"
-        )
-    if found:
-        return Fact.FOUND
-    return Fact.FENCED if final else Fact.NOT_FOUND
-
-
-def _is_mere_words(found: object, result: Any) -> bool:
-    """JMESPath takes "No such ticket" for true. An id or a record does show the effect."""
-    if isinstance(found, str) and _DENIAL.fullmatch(found):
-        return True
-    content = result.get("content")
-    blocks = [each for each in content if isinstance(each, dict)] if type(content) is list else []
-    texts = [block.get("text") for block in blocks]
-    return found in (blocks, texts, *blocks, *texts)
-
-
-def _nulls_as_false(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {
-            name: False if member is None else _nulls_as_false(member)
-            for name, member in value.items()
-        }
-    return [_nulls_as_false(item) for item in value] if isinstance(value, list) else value
-
-
-class _Exchange:
+class _LookupListener:
     """Listens to one attempt of a lookup."""
 
     channel = None
@@ -264,8 +215,8 @@ class _Exchange:
 
 
 @contextmanager
-def _sent(prepare: _Prepare, request: ToolRequest) -> Iterator[_Exchange]:
-    exchange = _Exchange()
+def _sent(prepare: _Prepare, request: ToolRequest) -> Iterator[_LookupListener]:
+    exchange = _LookupListener()
     attempt = prepare(request, exchange)
     attempt.send()
     try:

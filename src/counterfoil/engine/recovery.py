@@ -1,7 +1,4 @@
-"""Watches the ledger for what no call in this process would notice.
-
-A pending operation whose owner is gone becomes `unconfirmed` and is looked up. It is never rerun.
-"""
+"""Watches the ledger for what no call in this process would notice, such as a dead owner."""
 
 import asyncio
 import logging
@@ -10,12 +7,12 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from counterfoil.engine.flight import Flights
+from counterfoil.engine.execution import Executions
 from counterfoil.ledger.interface import LedgerError, Query
 from counterfoil.ledger.pruning import note_pruning
-from counterfoil.operations.decisions import REPLAY_WITHIN_S
 from counterfoil.operations.evidence import Evidence, Fact, Outcome
 from counterfoil.operations.operation import Operation
+from counterfoil.operations.recovery import is_adrift, lapse_approval, may_be_orphaned
 from counterfoil.sources.interface import Caller
 
 log = logging.getLogger(__name__)
@@ -24,23 +21,21 @@ log = logging.getLogger(__name__)
 _WATCH_S, _IDLE_WATCHES = 0.25, 8
 _REVIEW_S = 60.0
 _FIRST_TIDY_S, _TIDY_S = 5.0, 3600.0
-# A person may take a while over a tool's question, but not for ever.
-_INPUT_PATIENCE_S = 3600.0
 # Small steps, so that calls never wait long behind the tidying.
 _TIDY_BATCH = 500
 
 
 class Recovery:
-    def __init__(self, flights: Flights) -> None:
-        self._flights = flights
-        self._core = flights.core
+    def __init__(self, executions: Executions) -> None:
+        self._executions = executions
+        self._core = executions.core
         self._review_wanted = asyncio.Event()
 
     def start(self) -> None:
-        self._core.spawn(self._watch())
+        self._core.background.start(self._watch())
         if self._core.settings.upkeep:
-            self._core.spawn(self._keep_reviewing())
-            self._core.spawn(self._keep_tidying())
+            self._core.background.start(self._keep_reviewing())
+            self._core.background.start(self._keep_tidying())
 
     def review_soon(self) -> None:
         self._review_wanted.set()
@@ -51,14 +46,14 @@ class Recovery:
         alive: dict[str, bool] = {}
         work: list[tuple[Callable[[str], Awaitable[object]], str]] = []
         for operation_id, owner, sequence in await ledger.pending():
-            flight = self._flights.by_id.get(operation_id)
-            if flight is not None:
-                if sequence > flight.record.saved:
+            execution = self._executions.by_id.get(operation_id)
+            if execution is not None:
+                if sequence > execution.record.saved:
                     work.append((self.catch_up, operation_id))
                 continue
             if owner not in alive:
                 alive[owner] = await ledger.is_alive(owner)
-            if not alive[owner] or owner == ledger.owner:
+            if may_be_orphaned(owner_is_alive=alive[owner], owner_is_us=owner == ledger.owner):
                 work.append((self.recover, operation_id))
         outcomes = await asyncio.gather(*(step(id) for step, id in work), return_exceptions=True)
         for outcome in outcomes:
@@ -66,10 +61,10 @@ class Recovery:
                 raise outcome
 
     async def catch_up(self, operation_id: str) -> None:
-        """Let a flight of ours see what others recorded."""
-        if (flight := self._flights.by_id.get(operation_id)) is not None:
-            await self._core.journal.refresh(flight.record)
-            flight.stopping.react_to_others()
+        """Let an execution of ours see what others recorded."""
+        if (execution := self._executions.by_id.get(operation_id)) is not None:
+            await self._core.journal.refresh(execution.record)
+            execution.react_to_others()
 
     async def recover(self, operation_id: str) -> bool:
         """End a pending operation that nobody holds. False if somebody does."""
@@ -95,20 +90,19 @@ class Recovery:
         return record is not None
 
     def _is_adrift(self, operation: Operation) -> bool:
-        if operation.id in self._flights.by_id:
-            return False
-        waited_s = self._core.now() - operation.awaiting_since
-        return operation.awaiting != "input" or operation.halted or waited_s > _INPUT_PATIENCE_S
+        return operation.id not in self._executions.by_id and is_adrift(operation, self._core.now())
 
     def _pursue(self, operation: Operation) -> None:
         if (server := self._core.server_of(operation)) is not None:
-            self._flights.lookups.pursue(operation, server, Caller(principal=operation.principal))
+            self._executions.lookups.pursue(
+                operation, server, Caller(principal=operation.principal)
+            )
 
     async def _watch(self) -> None:
         while True:
             for _ in range(_IDLE_WATCHES):
                 await asyncio.sleep(_WATCH_S)
-                if self._flights.by_id:
+                if self._executions.by_id:
                     break
             await _tolerating_failure(self.sweep)
 
@@ -129,16 +123,12 @@ class Recovery:
         while page := await core.ledger.select(query):
             for operation in page:
                 if operation.awaiting == "approval":
-                    await core.journal.amend(operation.id, self._lapse)
-                elif operation.id not in self._flights.by_id:
+                    await core.journal.amend(
+                        operation.id, lambda each: lapse_approval(each, core.now())
+                    )
+                elif operation.id not in self._executions.by_id:
                     self._pursue(operation)
             query = replace(query, before_id=page[-1].id)
-
-    def _lapse(self, operation: Operation) -> list[Evidence]:
-        now = self._core.now()
-        if operation.awaiting != "approval" or now - operation.awaiting_since < REPLAY_WITHIN_S:
-            return []
-        return [Evidence(Fact.UNSENT, now, detail="nobody approved it within a day")]
 
     async def _keep_tidying(self) -> None:
         await asyncio.sleep(_FIRST_TIDY_S)

@@ -3,64 +3,51 @@
 import asyncio
 from contextlib import suppress
 
-from counterfoil.engine.calls import StopReason
-from counterfoil.engine.flight import Flight, Flights
+from counterfoil.engine.asking import Asking
+from counterfoil.engine.execution import Execution, Executions
 from counterfoil.engine.journal import Record, TakenError
-from counterfoil.engine.payloads import to_store
 from counterfoil.engine.recovery import Recovery
-from counterfoil.engine.rounds import Round, read_round
-from counterfoil.engine.tasks import can_take
+from counterfoil.engine.rounds import Round, can_take, read_round
 from counterfoil.engine.waiter import Waiter
-from counterfoil.ledger.interface import Ledger, LedgerError
-from counterfoil.operations.decisions import (
+from counterfoil.ledger.interface import LedgerError
+from counterfoil.operations.conditions import StopReason, may_join
+from counterfoil.operations.evidence import Evidence, Fact, Outcome
+from counterfoil.operations.operation import Operation
+from counterfoil.operations.repeats import (
     Step,
     is_approved,
+    is_same_call,
     judge_keyed_repeat,
     judge_repeat,
     may_continue,
 )
-from counterfoil.operations.evidence import Evidence, Fact, Outcome
-from counterfoil.operations.operation import Operation
 from counterfoil.presentation import answers
 from counterfoil.presentation.answers import Answer, Verdict
-from counterfoil.sources.interface import Choice, Reply, SourceError
+from counterfoil.sources.interface import SourceError
 
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.005, 0.1
 # A live owner notes within milliseconds that it handed a reply over. This is how long it may take.
 _HAND_OVER_POLLS = 10
-_MAX_ARGUMENT_CHARACTERS_SHOWN = 4000
-
-
-def standing_release(operation: Operation) -> str:
-    """The name of the note that lets every repeat of this tool run."""
-    return f"always:{operation.scope}:{operation.tool}"
-
-
-async def stored_reply(ledger: Ledger, operation: Operation) -> Reply | None:
-    history = await ledger.history(operation.id) if operation.reply is not None else None
-    body = history.payloads.get(operation.reply_sequence) if history is not None else None
-    if body is None or operation.reply is None:
-        return None
-    return Reply(operation.reply, body, operation.task_id)
 
 
 class Repeat:
-    """Reads the ledger and takes one step, until the call is answered or has its own flight."""
+    """Reads the ledger and takes one step, until the call is answered or has its own execution."""
 
-    def __init__(self, flights: Flights, recovery: Recovery, waiter: Waiter) -> None:
-        self._flights = flights
+    def __init__(self, executions: Executions, recovery: Recovery, waiter: Waiter) -> None:
+        self._executions = executions
         self._recovery = recovery
-        self._core = flights.core
+        self._core = executions.core
         self._waiter = waiter
         self._policy = waiter.treatment.policy
         self._round: Round | None = read_round(waiter.call.extra)
         self._keyed = waiter.identity.key_digest is not None or self._round is not None
         self._looked_up: set[str] = set()
-        self._asked = self._overtaken = False
+        self._person = Asking(waiter)
+        self._overtaken = False
         self._polls = 0
         self._joined: Record | None = None
         self._seen: Operation | None = None
-        self._task = self._core.spawn(self._run())
+        self._task = self._core.background.start(self._run())
         waiter.on_stop = self._stop
 
     @property
@@ -108,7 +95,7 @@ class Repeat:
             return await self._join(earlier)
         if step is Step.LOOK_UP:
             self._looked_up.add(earlier.id)
-            await self._flights.lookups.look_up(earlier.id, waiter.server, waiter.call.caller)
+            await self._executions.lookups.look_up(earlier.id, waiter.server, waiter.call.caller)
             return False
         if step is Step.RUN and self._round is None:
             return await self._start(earlier)
@@ -144,7 +131,7 @@ class Repeat:
         return None
 
     def _is_same_call(self, earlier: Operation) -> bool:
-        return (earlier.content or earlier.fingerprint) == self._waiter.identity.content
+        return is_same_call(earlier, self._waiter.identity)
 
     def _judge(self, earlier: Operation) -> Step:
         looked_up = earlier.id in self._looked_up
@@ -170,30 +157,12 @@ class Repeat:
                 await self._pause()
                 return True
             return False
-        if step is not Step.HOLD:  # A standing release is for doubt, not for a known effect.
-            return False
-        by = await core.ledger.note(standing_release(earlier))
-        if by is None and self._policy.on_repeat == "hold":
-            choice = await self._ask(
-                f"An identical call to '{earlier.tool}' on '{earlier.server}' may already have"
-                f" taken effect (operation {earlier.id}). Run it again, and risk a duplicate?",
-                offer_always=True,
-            )
-            by = self._waiter.call.caller.principal if choice in ("once", "always") else None
-            if choice == "always":
-                await core.ledger.set_note(standing_release(earlier), by)
-        if by is None:
-            return False
-        release = Evidence(Fact.RELEASED, core.now(), by=by)
-        # The person judged the outcome that they were shown, and no other.
-        await core.journal.amend(
-            earlier.id, lambda latest: [release] if latest.outcome is earlier.outcome else []
-        )
-        return True
+        # A release is for doubt, not for an effect that is known.
+        return step is Step.HOLD and await self._person.releases(earlier)
 
     async def _tell(self, earlier: Operation, step: Step) -> None:
         policy, now, keyed = self._policy, self._core.now(), self._keyed
-        reply = await stored_reply(self._core.ledger, earlier)
+        reply = await self._core.stored_reply(earlier)
         if step is Step.REPLAY and reply is not None:
             answer = answers.replayed(earlier, reply, policy, now, keyed=keyed)
         elif step is Step.REPLAY or step is Step.TELL:
@@ -208,23 +177,23 @@ class Repeat:
 
     async def _join(self, earlier: Operation) -> bool:
         waiter = self._waiter
-        flight = self._flights.by_id.get(earlier.id)
-        if flight is not None and flight.stopping.deciding is not None:
-            await asyncio.wait([flight.stopping.deciding])
+        execution = self._executions.by_id.get(earlier.id)
+        if execution is not None and execution.others_check is not None:
+            await asyncio.wait([execution.others_check])
             return False
-        if flight is not None and flight.joinable and self._joined is None:
-            flight.join(waiter)
+        if execution is not None and may_join(execution) and self._joined is None:
+            execution.join(waiter)
             return True
-        if flight is None:
-            # Our own flight may have ended since the ledger was read.
+        if execution is None:
+            # Our own execution may have ended since the ledger was read.
             ended_here = earlier.owner == self._core.ledger.owner and earlier.awaiting != "input"
             if await self._recovery.recover(earlier.id) or ended_here:
                 return False
-        elif flight.record.operation.outcome is not Outcome.PENDING:
+        elif execution.record.operation.outcome is not Outcome.PENDING:
             return False
         if earlier.awaiting == "input" or earlier.awaiting == "task":
-            reply = await stored_reply(self._core.ledger, earlier)
-            if reply is not None and (reply.kind != "task" or can_take(waiter.call, reply)):
+            reply = await self._core.stored_reply(earlier)
+            if reply is not None and (reply.kind != "task" or can_take(waiter.call, reply.body)):
                 self._waiter.answer(
                     Answer(Verdict.REPLY, earlier, reply, replayed=True), Record(earlier)
                 )
@@ -233,12 +202,11 @@ class Repeat:
             self._joined = Record(earlier)
             waiter.arrive(self._joined, Fact.JOINED)
             self._core.journal.save(self._joined)
-            if self._policy.timeout is not None:
-                waiter.timer = self._core.loop.call_later(self._policy.timeout, self._time_out)
+            waiter.start_timeout(self._time_out, anew=True)
         await self._pause()
         return False
 
-    def _time_out(self) -> None:
+    def _time_out(self, _: Waiter) -> None:
         if self._joined is not None:
             self._stop(self._waiter, "timeout")
             self._waiter.answer(answers.describe(self._joined.operation, repeat=True), self._joined)
@@ -260,9 +228,9 @@ class Repeat:
         waiter = self._waiter
         await waiter.server.source.connect(waiter.call.caller)
         extra = waiter.call.extra if self._round is None else self._round.extra
-        flight = Flight(self._flights, waiter, Record(earlier), extra)
-        evidence = [waiter.arrival(Fact.JOINED), flight.prepare()]
-        # From here Stop must not interrupt: the flight records it, once the round is claimed.
+        execution = Execution(self._executions, waiter, Record(earlier), extra)
+        evidence = [waiter.arrival(Fact.JOINED), execution.prepare()]
+        # From here Stop must not interrupt: the execution records it, once the round is claimed.
         waiter.on_stop = None
         record = await self._core.journal.amend(
             earlier.id, lambda latest: evidence if may_continue(latest, earlier.rounds) else []
@@ -271,7 +239,7 @@ class Repeat:
             waiter.on_stop = self._stop
             return not waiter.is_waiting
         waiter.counted, waiter.operation_id = True, earlier.id
-        flight.resume(record)
+        execution.resume(record)
         return True
 
     # Starting anew
@@ -279,7 +247,7 @@ class Repeat:
     async def _start(self, earlier: Operation | None) -> bool:
         waiter, core = self._waiter, self._core
         if self._policy.approve and waiter.approved_by is None:
-            if earlier is not None and is_approved(earlier, waiter.identity.content, core.now()):
+            if earlier is not None and is_approved(earlier, waiter.identity, core.now()):
                 if not await self._supersede(earlier):
                     return False
                 waiter.approved_by = await self._approver_of(earlier)
@@ -289,7 +257,7 @@ class Repeat:
             return False
         if not self._overtaken and waiter.answered_meanwhile() is not None:
             return False
-        Flight(self._flights, waiter, waiter.new_record(earlier), waiter.call.extra).begin()
+        Execution(self._executions, waiter, waiter.new_record(earlier), waiter.call.extra).begin()
         return True
 
     async def _supersede(self, earlier: Operation) -> bool:
@@ -310,12 +278,7 @@ class Repeat:
 
     async def _seek_approval(self, earlier: Operation | None) -> bool:
         waiter, call = self._waiter, self._waiter.call
-        arguments = to_store(call.arguments or b"{}", self._policy.redact) or b"(too large)"
-        shown = arguments.decode(errors="replace")
-        if len(shown) > _MAX_ARGUMENT_CHARACTERS_SHOWN:
-            shown = f"{shown[:_MAX_ARGUMENT_CHARACTERS_SHOWN]}... ({len(shown)} characters in all)"
-        question = f"Allow '{call.tool}' on '{waiter.server.name}' to run with {shown}?"
-        choice = await self._ask(question, offer_always=False)
+        choice = await self._person.approves()
         if choice == "once":
             waiter.approved_by = call.caller.principal
             return False
@@ -335,10 +298,3 @@ class Repeat:
             return True
         waiter.counted = False
         return False
-
-    async def _ask(self, question: str, *, offer_always: bool) -> Choice | None:
-        channel = self._waiter.call.channel
-        if channel is None or (offer_always and self._asked):
-            return None
-        self._asked = self._asked or offer_always
-        return await channel.ask(question, offer_always=offer_always)

@@ -2,11 +2,8 @@
 
 import logging
 
-import msgspec
-
-from counterfoil.operations.decisions import classify
 from counterfoil.operations.identity import scope_of
-from counterfoil.operations.policy import Effect, Policy, ServerPolicy
+from counterfoil.operations.policy import Policy, ServerPolicy, Treatment, classify
 from counterfoil.operations.policy_reader import PolicyError, read_advertised_policy
 from counterfoil.sources.interface import Caller, Source, Tool
 
@@ -15,18 +12,6 @@ log = logging.getLogger(__name__)
 # Callers choose tool names and a team has many principals, so the caches need a bound.
 _MAX_CACHED = 4096
 _NO_POLICY = ServerPolicy()
-
-
-class Treatment(msgspec.Struct, frozen=True, gc=False):
-    """What policy and the server's own description come to for one tool."""
-
-    tool: Tool | None
-    policy: Policy
-    effect: Effect
-    on_servers_word: bool
-    """The class rests on what the server said, so a resend needs it said again."""
-    read_only_hint: bool
-    has_output_schema: bool
 
 
 class Server:
@@ -48,7 +33,7 @@ class Server:
         self.policy = policy
         self.origin = origin
         self.shared = shared
-        self._treatments: dict[str, Treatment] = {}
+        self._treatments: dict[str, tuple[Tool | None, Treatment]] = {}
         self._scopes: dict[tuple[str, str], str] = {}
 
     def scope(self, principal: str) -> str:
@@ -64,20 +49,17 @@ class Server:
     def policy_for(self, tool: str, caller: Caller) -> Policy:
         return self.treatment(tool, caller).policy
 
-    def effect_of(self, tool: str, caller: Caller) -> Effect:
-        return self.treatment(tool, caller).effect
-
     def treatment(self, name: str, caller: Caller) -> Treatment:
         snapshot = self.source.snapshot(caller)
         return self.treatment_of(name, snapshot.get(name) if snapshot else None)
 
     def treatment_of(self, name: str, tool: Tool | None) -> Treatment:
-        treatment = self._treatments.get(name)
-        if treatment is None or treatment.tool is not tool:
+        cached = self._treatments.get(name)
+        if cached is None or cached[0] is not tool:
             if len(self._treatments) >= _MAX_CACHED:
                 self._treatments.clear()
-            treatment = self._treatments[name] = self._judge(name, tool)
-        return treatment
+            cached = self._treatments[name] = tool, self._judge(name, tool)
+        return cached[1]
 
     def _judge(self, name: str, tool: Tool | None) -> Treatment:
         trusted = self.policy.trust_server_idempotency_hints
@@ -93,7 +75,6 @@ class Server:
         read_only, idempotent = described.read_only_hint, described.idempotent_hint
         effect = classify(policy, trusted=trusted, read_only=read_only, idempotent=idempotent)
         return Treatment(
-            tool,
             policy,
             effect,
             on_servers_word=operators.effect is None and effect != "write",

@@ -6,13 +6,14 @@ from typing import Any
 
 from counterfoil import rawjson
 from counterfoil.engine.calls import Call
-from counterfoil.engine.engine import Engine, OperationError
+from counterfoil.engine.decisions import OperationError
+from counterfoil.engine.engine import Engine
 from counterfoil.engine.server import Server
 from counterfoil.ledger.interface import Query
-from counterfoil.operations.decisions import REPLAY_WITHIN_S
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.ids import first_id_at
 from counterfoil.operations.operation import Operation
+from counterfoil.operations.repeats import REPLAY_WITHIN_S
 from counterfoil.presentation.answers import Answer, Verdict
 from counterfoil.presentation.results import OPERATION_META, text_for_model
 from counterfoil.sources.interface import Reply

@@ -2,23 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
 from counterfoil import rawjson
-from counterfoil.engine.calls import Call, StopReason
+from counterfoil.background import Background
+from counterfoil.engine.calls import Call
 from counterfoil.engine.engine import Engine, Stoppable, wait_for_answer
 from counterfoil.engine.naming import Naming, distinct_name, offered_name, prefix_of
 from counterfoil.engine.server import Server
 from counterfoil.engine.status import answer_status, status_definition
 from counterfoil.errors import CounterfoilError
+from counterfoil.operations.conditions import StopReason
 from counterfoil.presentation import answers
 from counterfoil.presentation.answers import Answer
 from counterfoil.sources.interface import Caller, SourceError, Tool
-
-__all__ = ["Naming", "Offer", "Toolbox"]
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +73,7 @@ class Toolbox:
         self._offers: dict[Caller, dict[str, Offer]] = {}
         self._discoveries: dict[tuple[Server, Caller], asyncio.Task[None]] = {}
         self._late: set[Server] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._background = Background()
         self.set_servers(servers)
 
     def set_servers(self, servers: Iterable[Server], naming: Naming | None = None) -> None:
@@ -128,7 +127,7 @@ class Toolbox:
         offer = self._offers.get(call.caller, {}).get(call.tool)
         if offer is None or offer.server is None or offer.tool is None:
             deferred = _Deferred()
-            deferred.task = self._spawn(self._route(call, deliver, deferred))
+            deferred.task = self._background.start(self._route(call, deliver, deferred))
             return deferred
         if offer.tool.name != call.tool:
             call = msgspec.structs.replace(call, tool=offer.tool.name)
@@ -194,7 +193,7 @@ class Toolbox:
 
         key = server, caller
         if key not in self._discoveries or self._discoveries[key].done():
-            task = self._discoveries[key] = self._spawn(discover())
+            task = self._discoveries[key] = self._background.start(discover())
             task.add_done_callback(
                 lambda _: self._discoveries.get(key) is task and self._discoveries.pop(key)
             )
@@ -233,12 +232,6 @@ class Toolbox:
             for index, prefix in enumerate(self._prefixes.values())
             if prefix and own
         )
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
 
 
 def _renamed(tool: Tool, name: str) -> bytes:

@@ -1,17 +1,15 @@
 """Where a tracer takes part in a call. An observer cannot: it hears only after the commit."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from counterfoil.engine.calls import Call
+from counterfoil.engine.core import Core
 from counterfoil.engine.server import Server
+from counterfoil.engine.waiter import Waiter
 from counterfoil.operations.operation import Operation
 from counterfoil.presentation.answers import Answer
 from counterfoil.sources.interface import Attempt, Listener, ToolRequest
-
-if TYPE_CHECKING:
-    from counterfoil.engine.core import Core
-    from counterfoil.engine.waiter import Waiter
 
 
 class Tracer(Protocol):
@@ -19,15 +17,15 @@ class Tracer(Protocol):
 
     def waiter(
         self,
-        core: "Core",
+        core: Core,
         server: Server,
         call: Call,
         deliver: Callable[[Answer], None],
-        waiting: "set[Waiter]",
-    ) -> "Waiter": ...
+        waiting: set[Waiter],
+    ) -> Waiter: ...
 
     def prepare(
-        self, waiter: "Waiter", operation: Operation, request: ToolRequest, listener: Listener
+        self, waiter: Waiter, operation: Operation, request: ToolRequest, listener: Listener
     ) -> Attempt: ...
 
     def prepare_lookup(

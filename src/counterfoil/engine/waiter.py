@@ -5,18 +5,21 @@ import logging
 from collections.abc import Callable
 
 from counterfoil import rawjson
-from counterfoil.engine.calls import Call, StopReason
+from counterfoil.engine.calls import Call
 from counterfoil.engine.core import Core
 from counterfoil.engine.journal import Record
 from counterfoil.engine.payloads import to_store
-from counterfoil.engine.server import Server, Treatment
+from counterfoil.engine.server import Server
+from counterfoil.operations.conditions import StopReason
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
 from counterfoil.operations.identity import Identity, identify
 from counterfoil.operations.ids import operation_id_at
 from counterfoil.operations.operation import Operation
-from counterfoil.operations.policy import Effect
+from counterfoil.operations.policy import Effect, Treatment
+from counterfoil.operations.repeats import is_compared, shares_answer
+from counterfoil.presentation import answers
 from counterfoil.presentation.answers import Answer, Verdict
-from counterfoil.sources.interface import SourceError
+from counterfoil.sources.interface import Reply, SourceError
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +33,7 @@ class Waiter:
     __slots__ = (
         "_answers_before",
         "_deliver",
+        "_timer",
         "_told",
         "_unconfirmed",
         "approved_by",
@@ -45,7 +49,6 @@ class Waiter:
         "server",
         "stop_reason",
         "submitted",
-        "timer",
         "treatment",
         "unreachable",
         "waiting",
@@ -73,7 +76,7 @@ class Waiter:
         self.on_stop: Callable[[Waiter, StopReason], None] | None = None
         self.operation_id: str | None = None
         self.stop_reason: StopReason | None = None
-        self.timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self.submitted = False
         """The door has this waiter in hand."""
         self.counted = False
@@ -154,13 +157,34 @@ class Waiter:
             log.exception("An answer could not be delivered")
             self.stop("disconnect")
 
-    def answered_meanwhile(self) -> str | None:
-        """The operation of an identical call that was answered after this one came.
+    def pass_on(
+        self, reply: Reply, record: Record, unrecorded: Exception | None, *, repeat: bool
+    ) -> None:
+        """Answer with a reply that has just come. A `repeat` is a call that joined another."""
+        operation, server = record.operation, self.server
+        answer = Answer(Verdict.REPLY, operation, reply, replayed=repeat)
+        if reply.kind != "input_required" and reply.kind != "task":
+            if repeat:
+                policy, keyed = self.treatment.policy, self.identity.key_digest is not None
+                answer = answers.replayed(operation, reply, policy, self.core.now(), keyed=keyed)
+            if unrecorded is not None:
+                answer.recorded, answer.cause = False, unrecorded
+                answer.add_note(answers.UNRECORDED.format(id=operation.id))
+            # An error object has no place for the notice, which then waits for the next result.
+            if reply.kind != "rpc_error" and server.source.take_restart_notice(self.call.caller):
+                answer.add_note(answers.RESTARTED.format(server=server.name))
+        self.answer(answer, record)
 
-        This call is then no deliberate repeat of that answer, and shares it.
-        """
-        count, operation_id = self.core.latest_answers.get(self.identity.fingerprint, (0, ""))
-        return operation_id if self.matches_earlier and count > self._answers_before else None
+    def start_timeout(self, then: Callable[["Waiter"], None], *, anew: bool = False) -> None:
+        timeout_s = self.treatment.policy.timeout
+        if timeout_s is not None and (anew or self._timer is None):
+            self._timer = self.core.loop.call_later(timeout_s, then, self)
+
+    def answered_meanwhile(self) -> str | None:
+        """The operation of an identical call that was answered after this one came."""
+        number, operation_id = self.core.latest_answers.get(self.identity.fingerprint, (0, ""))
+        shares = self.matches_earlier and shares_answer(self._answers_before, number)
+        return operation_id if shares else None
 
     def plan(self) -> None:
         """Apply policy to the call. Raises ValueError if the call makes no sense."""
@@ -184,12 +208,7 @@ class Waiter:
             self.identity, self.matches_earlier = _NO_IDENTITY, False
             return
         self.identity = identify(self.scope, call.tool, call.arguments, call.key, policy)
-        self.matches_earlier = (
-            self.identity.key_digest is None
-            and effect != "idempotent"
-            and policy.on_repeat != "run"
-            and not treatment.read_only_hint
-        )
+        self.matches_earlier = is_compared(self.identity, effect, treatment)
 
     def new_record(self, earlier: Operation | None = None) -> Record:
         """Start this call's own operation, in memory. `earlier` is the one that it follows."""
@@ -264,6 +283,6 @@ class Waiter:
     def _end(self) -> None:
         self._deliver = self.on_stop = None
         self.waiting.discard(self)
-        if self.timer is not None:
-            self.timer.cancel()
-            self.timer = None
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None

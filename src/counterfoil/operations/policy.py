@@ -70,6 +70,30 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         return {name: value for name, value in fields.items() if value != defaults[name]}
 
 
+class Treatment(msgspec.Struct, frozen=True, gc=False):
+    """What policy and the server's own description come to for one tool."""
+
+    policy: Policy
+    effect: Effect
+    on_servers_word: bool
+    """The class rests on what the server said, so a resend needs it said again."""
+    read_only_hint: bool
+    has_output_schema: bool
+
+    def effect_if_relisted_as(self, latest: "Treatment") -> Effect:
+        """A key is of no use if the server now reads it from another argument."""
+        return latest.effect if latest.policy.key_argument == self.policy.key_argument else "write"
+
+
+def classify(policy: Policy, *, trusted: bool, read_only: bool, idempotent: bool) -> Effect:
+    """The operator's word decides the class. A server's hints count only when it is trusted."""
+    if policy.effect is not None:
+        return policy.effect
+    if trusted and read_only:
+        return "read"
+    return "idempotent" if trusted and idempotent else "write"
+
+
 class SamplingPolicy(msgspec.Struct, frozen=True, kw_only=True):
     """Whether a server may ask the caller's model for a completion, and how much."""
 

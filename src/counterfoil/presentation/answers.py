@@ -65,15 +65,18 @@ class Answer(msgspec.Struct):
     """False if the ledger could not store the reply."""
     has_output_schema: bool = False
 
+    def add_note(self, note: str) -> None:
+        self.text = f"{self.text} {note}".lstrip()
+
 
 def refused(why: object, cause: BaseException | None = None) -> Answer:
     text = f"Not executed: nothing was sent. {_sentence(why)}"
     return Answer(Verdict.REFUSED, None, text=text, cause=cause)
 
 
-def unjudged(why: Exception | str) -> Answer:
+def unjudged(why: BaseException | str) -> Answer:
     """A refusal before the ledger could say whether the call repeats another."""
-    answer = refused(why, why if isinstance(why, Exception) else None)
+    answer = refused(why, why if isinstance(why, BaseException) else None)
     answer.text += " If this repeats an earlier call, that one may still have taken effect."
     return answer
 

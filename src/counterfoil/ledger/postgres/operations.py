@@ -10,8 +10,8 @@ from counterfoil.ledger.postgres.database import Database
 from counterfoil.ledger.postgres.lease import Lease
 from counterfoil.ledger.postgres.sessions import PostgresSessions
 from counterfoil.ledger.sql import SqlLedger
-from counterfoil.operations.decisions import REPLAY_WITHIN_S
 from counterfoil.operations.ids import first_id_at
+from counterfoil.operations.repeats import REPLAY_WITHIN_S
 
 _COMMIT = """
     SELECT counterfoil.apply(%s::json), EXISTS (

@@ -11,8 +11,8 @@ from counterfoil.ledger.sqlite.batches import BatchWriter
 from counterfoil.ledger.sqlite.database import Worker, connect, connect_for_writing
 from counterfoil.ledger.sqlite.owners import Owners
 from counterfoil.ledger.sqlite.sessions import SqliteSessions
-from counterfoil.operations.decisions import REPLAY_WITHIN_S
 from counterfoil.operations.ids import first_id_at
+from counterfoil.operations.repeats import REPLAY_WITHIN_S
 
 _RESOLVED = "id < ?1 AND outcome_at < ?2 AND outcome <> 'pending' AND NOT attention"
 

@@ -1,0 +1,527 @@
+"""Drives one operation from its intent to its answer, in the process that owns it.
+
+It turns what happens into the events of `operations/dispatch.py`, and performs the actions that
+come back. A call that goes well runs on callbacks alone; tasks are for when something goes wrong.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from counterfoil.engine.core import Core, as_source_error
+from counterfoil.engine.journal import Record, TakenError
+from counterfoil.engine.lookups import Lookups
+from counterfoil.engine.payloads import reply_to_store
+from counterfoil.engine.rounds import can_take, mark_question
+from counterfoil.engine.tracing import Tracer
+from counterfoil.engine.waiter import Waiter
+from counterfoil.ledger.interface import LedgerError
+from counterfoil.operations import dispatch
+from counterfoil.operations.conditions import StopReason
+from counterfoil.operations.dispatch import Action, Event, Phase, next_move, waits_for_disk
+from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
+from counterfoil.operations.identity import with_key
+from counterfoil.operations.operation import Operation, ReplyKind
+from counterfoil.operations.policy import Effect
+from counterfoil.presentation import answers
+from counterfoil.rawjson import Raw
+from counterfoil.sources.interface import Attempt, Channel, Reply, SourceError, ToolRequest
+
+REISSUE_GRACE_S = 2.0
+# How long work that nobody waits for may run, and a cancelled call is listened to.
+LISTEN_S = 3600.0
+# Most servers never answer a cancelled call, so only the latest are listened to.
+MAX_LISTENING = 1000
+# Stop asks the ledger whether another process waits too, and must not hang if it is down.
+_CHECK_OTHERS_S = 0.5
+# A server that repeats its reply without end must not grow the operation without end.
+_MAX_REPLIES = 8
+
+Cause = BaseException | None
+
+
+class Executions:
+    """The operations that one engine works on."""
+
+    def __init__(
+        self,
+        core: Core,
+        lookups: Lookups,
+        tracer: Tracer | None,
+        judge_as_repeat: Callable[[Waiter], None],
+    ) -> None:
+        self.core = core
+        self.lookups = lookups
+        self.tracer = tracer
+        self.judge_as_repeat = judge_as_repeat
+        self.by_id: dict[str, Execution] = {}
+        self.by_claim: dict[str, Execution] = {}
+        """By fingerprint and by key digest."""
+        self.listening: dict[Execution, None] = {}
+        """Those whose cancelled attempt may yet be answered, oldest first."""
+
+
+class Execution:
+    """It is the `Situation` that the table asks about, and the `Listener` of its attempts."""
+
+    phase = Phase.NEW
+    attempt_number = 0
+    stop_reason: StopReason = "stop"
+    others_check: asyncio.Task[None] | None = None
+    _attempt: Attempt | None = None
+    _reply: Reply | None = None
+    _found: Reply | None = None
+    _cause: Cause = None
+    _timer: asyncio.TimerHandle | None = None
+    _following: Callable[[], Coroutine[Any, Any, None]] | None = None
+    _replies = 0
+    _retried = False
+
+    def __init__(
+        self, executions: Executions, first: Waiter, record: Record, extra: Mapping[str, Raw]
+    ) -> None:
+        self._all, self._core = executions, executions.core
+        self.first, self._waiters, self.record = first, [first], record
+        self.server, self.treatment = first.server, first.treatment
+        self.effect_after_reconnect = first.effect
+        call, operation = first.call, record.operation
+        arguments, key = call.arguments, operation.destination_key
+        key_argument = self.treatment.policy.key_argument
+        if key is not None and key_argument is not None and first.identity.given_key is None:
+            arguments = with_key(arguments, key_argument, key)
+        self._request = ToolRequest(call.tool, arguments, extra, call.caller, operation.id, key)
+
+    def _on(self, event: Event, cause: Cause = None) -> None:
+        move = next_move(self.phase, event, self)
+        if move is None:
+            return
+        self.phase = move.to or self.phase
+        if cause is None and move.cause is not None:
+            cause = (LedgerError if move.cause is dispatch.LEASE_LOST else SourceError)(move.cause)
+        for action in move.actions:
+            _PERFORM[action](self, cause)
+
+    # The situation
+
+    @property
+    def operation(self) -> Operation:
+        return self.record.operation
+
+    @property
+    def now(self) -> float:
+        return self._core.now()
+
+    @property
+    def reply_kind(self) -> ReplyKind | None:
+        return None if self._reply is None else self._reply.kind
+
+    @property
+    def has_callers(self) -> bool:
+        return bool(self._waiters)
+
+    @property
+    def checking_others(self) -> bool:
+        return self.others_check is not None
+
+    @property
+    def connected(self) -> bool:
+        return self.first.unreachable is None and self.server.source.is_ready(self._request.caller)
+
+    @property
+    def shared(self) -> bool:
+        return self.server.shared
+
+    @property
+    def holds_lease(self) -> bool:
+        return self._core.ledger.holds(self.record.operation.owner or "")
+
+    @property
+    def effect_as_listed(self) -> Effect:
+        return self.server.treatment(self._request.name, self._request.caller).effect
+
+    @property
+    def can_look_up(self) -> bool:
+        return self._all.lookups.is_possible(self.operation, self.server, self._request.caller)
+
+    # Events from callers and the engine
+
+    def begin(self) -> None:
+        self._register()
+        self._on(Event.BEGUN)
+
+    def resume(self, record: Record) -> None:
+        """Go on with a stored operation. The record holds the intent from `prepare` durably."""
+        self.record, self.phase = record, Phase.RECORDING
+        self.attempt_number = record.operation.attempts
+        self._register()
+        if (reason := self.first.stop_reason) is not None:
+            self._leave(self.first, reason)
+        self._on(Event.INTENT_RECORDED)
+
+    def join(self, waiter: Waiter) -> None:
+        waiter.arrive(self.record, Fact.JOINED)
+        waiter.on_stop = self._leave
+        self._waiters.append(waiter)
+        self._core.journal.save_soon(self.record)
+        self._on(Event.JOINED)
+        waiter.start_timeout(self._time_out)
+
+    def react_to_others(self) -> None:
+        """The record has just been read from the ledger again."""
+        event = dispatch.event_from_others(self.operation, has_timer=self._timer is not None)
+        if event is Event.HALTED:
+            self._cause = SourceError("an operator stopped the call")
+            for waiter in self._waiters:
+                waiter.leave(self.record, "stop")
+        if event is not None:
+            self._stopped("stop", event)
+
+    def shut_down(self) -> None:
+        cause = SourceError("counterfoil shut down before the call ended")
+        self._cause, self.stop_reason = self._cause or cause, "shutdown"
+        self._on(Event.SHUT_DOWN, cause)
+        self._stop_listening()
+
+    def _leave(self, waiter: Waiter, reason: StopReason) -> None:
+        self._waiters.remove(waiter)
+        if waiter.counted:
+            waiter.leave(self.record, reason)
+            self._stopped(reason)
+
+    def _time_out(self, waiter: Waiter) -> None:
+        """Like Stop, but this caller is still there to be told."""
+        if waiter in self._waiters and self._reply is None:
+            waiter.leave(self.record, "timeout")
+            timeout_s = waiter.treatment.policy.timeout
+            self._cause = TimeoutError(f"no reply came within the timeout of {timeout_s:g} s")
+            self._on(Event.TIMED_OUT)
+            self._stopped("timeout")
+
+    def _stopped(self, reason: StopReason, event: Event = Event.LEFT) -> None:
+        self.stop_reason = reason
+        self._on(event, self._cause)
+
+    # Events from the source
+
+    @property
+    def channel(self) -> Channel | None:
+        return self._waiters[0].call.channel if self._waiters else None
+
+    def replied(self, reply: Reply) -> None:
+        if reply.awaited:
+            self._note_awaited_task(reply)
+            return
+        self._replies += 1
+        if self._replies > _MAX_REPLIES:
+            return
+        self._attempt = None
+        operation, payload = self.record.operation, None
+        if operation.effect != "read":
+            if reply.kind == "input_required":
+                question = mark_question(reply.body, operation.id, operation.rounds + 1)
+                reply = Reply(reply.kind, question, secrets=reply.secrets)
+            payload = reply_to_store(reply, self.treatment.policy, self._request.arguments or b"{}")
+        self.record.add(reply.as_evidence(self._core.now()), payload)
+        if self._reply is None or self._reply.kind == "task":
+            self._reply = reply
+            self._on(Event.REPLIED)
+        else:  # A second reply is only evidence.
+            self._commit()
+
+    def _note_awaited_task(self, task: Reply) -> None:
+        """If the attempt is lost from here, the task is polled. A read is simply made again."""
+        if self._attempt is not None and self.operation.effect != "read":
+            evidence = task.as_evidence(self.now)
+            evidence.request_id = self._attempt.request_id
+            self.record.add(evidence)
+            self._commit()
+
+    def refused(self, cause: SourceError, *, retry: bool, reply: Reply | None = None) -> None:
+        self._withdraw(cause)
+        if retry and not self._retried:
+            self._retried, self._cause = True, cause
+            self._on(Event.REFUSED_FOR_NOW, cause)
+        else:
+            self._reply = reply
+            self._on(Event.REFUSED, cause)
+
+    def lost(self, cause: SourceError) -> None:
+        self._attempt = None
+        self._note_lost(cause)
+        self._on(Event.LOST)
+
+    def ended(self) -> None:
+        self._attempt = None
+        self._note(Fact.WORKER_ENDED, None)
+        self._on(Event.LOST)
+
+    # Actions: recording and sending
+
+    async def _connect(self) -> None:
+        try:
+            if self.first.unreachable is not None:
+                raise self.first.unreachable
+            await self.server.source.connect(self._request.caller)
+        except Exception as error:
+            self._on(Event.UNREACHABLE, as_source_error(error))
+        else:
+            self._on(Event.CONNECTED, self._cause)
+
+    def prepare(self) -> Evidence:
+        """Make an attempt ready, and return its intent."""
+        operation, core = self.record.operation, self._core
+        if (tracer := self._all.tracer) is None:
+            attempt = self.server.source.prepare(self._request, self)
+        else:
+            attempt = tracer.prepare(self.first, operation, self._request, self)
+        self._attempt, self.attempt_number = attempt, operation.attempts + 1
+        if operation.doubted:  # A resend starts afresh: the loss before it is no longer the cause.
+            self._cause = None
+        owner = core.ledger.owner
+        return Evidence(
+            Fact.DISPATCHED, core.now(), attempt.request_id, attempt.protocol_version, owner
+        )
+
+    def _commit_then(self, event: Event, failed: Event | None = None) -> None:
+        if waits_for_disk(self.record.operation, event):
+            self._core.journal.save(self.record, partial(self._committed, event, failed or event))
+        else:
+            self._core.journal.save_soon(self.record)
+            self._on(event)
+
+    def _committed(self, event: Event, failed: Event, error: Exception | None) -> None:
+        if error is not None:
+            event = Event.TAKEN if isinstance(error, TakenError) else failed
+        self._on(event, error)
+
+    def _commit(self, _: Cause = None) -> None:
+        self._core.journal.save(self.record)
+
+    def _send(self, _: Cause) -> None:
+        if self.treatment.policy.timeout is not None:
+            for waiter in self._waiters:
+                waiter.start_timeout(self._time_out)
+        if self._attempt is not None:
+            self._attempt.send()
+
+    def _withdraw(self, cause: Cause) -> None:
+        if self._attempt is not None:
+            self._note(Fact.UNSENT, cause, self._attempt.request_id)
+            self._attempt = None
+
+    def _note_unsent(self, cause: Cause) -> None:
+        self._cause = cause
+        self._note(Fact.UNSENT, cause)
+
+    def _note_lost(self, cause: Cause) -> None:
+        self._cause = self._cause or cause
+        self._note(Fact.LOST, cause)
+
+    def _note(self, kind: Fact, cause: object, request_id: str | int | None = None) -> None:
+        detail = None if cause is None else storable(str(cause))
+        self.record.add(Evidence(kind, self.now, request_id, detail=detail))
+        self._core.journal.save_soon(self.record)
+
+    # Actions: stopping
+
+    def _detach(self, _: Cause) -> None:
+        async def look_up() -> None:
+            with suppress(LedgerError):
+                await self._look_up()
+
+        self._set_timer(LISTEN_S, partial(self._stopped, "timeout", Event.DETACHED_TOO_LONG))
+        self._core.background.start(look_up())
+
+    def _check_others(self, _: Cause) -> None:
+        async def check(reason: StopReason) -> None:
+            with suppress(LedgerError, TimeoutError):
+                async with asyncio.timeout(_CHECK_OTHERS_S):
+                    await self._core.journal.refresh_if_changed(self.record)
+            self.others_check = None
+            self._stopped(reason, Event.OTHERS_CHECKED)
+
+        self.others_check = self._core.background.start(check(self.stop_reason))
+
+    def _cancel(self, _: Cause) -> None:
+        self._note(Fact.CANCEL_SENT, self.stop_reason)
+        listening = self._all.listening
+        listening[self] = None
+        self._set_timer(LISTEN_S, self._stop_listening)
+        if len(listening) > MAX_LISTENING:
+            next(iter(listening))._stop_listening()
+        if self._attempt is not None:
+            self._attempt.cancel(self.stop_reason)
+        self._on(Event.CANCELLED)
+
+    def _stop_listening(self, _: Cause = None) -> None:
+        self._all.listening.pop(self, None)
+        self._clear_timer()
+        attempt, self._attempt = self._attempt, None
+        if attempt is not None:
+            attempt.abandon()
+
+    def _set_timer(self, delay_s: float, then: Callable[[], None]) -> None:
+        self._clear_timer()
+        self._timer = self._core.loop.call_later(delay_s, then)
+
+    def _clear_timer(self, _: Cause = None) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    # Actions: reconciling
+
+    async def _reconcile(self, step: Callable[[], Coroutine[Any, Any, None]], then: Event) -> None:
+        try:
+            await step()
+        except LedgerError:  # The journal has logged it, and keeps the evidence for later.
+            then = Event.RECONCILING_FAILED
+        except Exception as error:
+            failure, then = as_source_error(error), Event.RECONCILING_FAILED
+            self._cause = self._cause or failure
+        self._on(then)
+        if (following := self._following) is not None:
+            self._following = None
+            await self._reconcile(following, Event.RECONNECTED)
+
+    async def _look_up(self) -> None:
+        lookups = self._all.lookups
+        if self.operation.effect != "read":
+            asked = await lookups.settle(self.record, self.server, self._request.caller)
+            if asked and self._waiters and self.operation.reply == "lookup":
+                self._found = await self._core.stored_reply(self.operation)
+
+    def _reconnect_next(self, *, discover: bool) -> None:
+        self._following = partial(self._reconnect, discover=discover)
+
+    async def _reconnect(self, *, discover: bool) -> None:
+        request, source = self._request, self.server.source
+        if discover:
+            tools = await source.discover(request.caller)
+            latest = self.server.treatment_of(request.name, tools.get(request.name))
+            self.effect_after_reconnect = self.treatment.effect_if_relisted_as(latest)
+        else:
+            await source.connect(request.caller)
+        if self.operation.effect != "read":
+            await self._core.journal.refresh(self.record)
+
+    @property
+    def awaits_task(self) -> bool:
+        return self.phase is not Phase.DONE and self.operation.awaiting == "task"
+
+    async def _follow_task(self) -> None:
+        try:
+            while self.awaits_task:
+                await asyncio.sleep(await self.poll_task())
+        except Exception as error:
+            if self.awaits_task:
+                self.lost(as_source_error(error))
+        self._on(Event.TASK_SETTLED)
+
+    async def poll_task(self) -> float:
+        """The seconds until the next poll. Of two polls that see the end, the first reports it."""
+        task_id = (self._reply and self._reply.task_id) or ""
+        polled = await self.server.source.poll_task(task_id, self._request.caller)
+        if not isinstance(polled, Reply):
+            return polled
+        if self.awaits_task:
+            self.replied(polled)
+        return 0
+
+    # Actions: answering
+
+    def _register(self) -> None:
+        operation, executions = self.record.operation, self._all
+        executions.by_id[operation.id] = self
+        for claim in (operation.fingerprint, operation.key_digest):
+            if claim:
+                executions.by_claim[claim] = self
+        self.first.on_stop = self._leave
+
+    def _retire(self, _: Cause) -> None:
+        operation, executions = self.record.operation, self._all
+        if self._attempt is None and self._timer is not None:
+            self._stop_listening()
+        if executions.by_id.get(operation.id) is not self:
+            return
+        del executions.by_id[operation.id]
+        for claim in (operation.fingerprint, operation.key_digest):
+            if claim and executions.by_claim.get(claim) is self:
+                del executions.by_claim[claim]
+        if operation.outcome is Outcome.UNCONFIRMED:
+            executions.lookups.pursue(operation, self.server, self._request.caller)
+
+    def _take_waiters(self) -> list[Waiter]:
+        waiters, self._waiters = self._waiters, []
+        return waiters
+
+    def _answer(self, error: Cause) -> None:
+        if (reply := self._reply) is None:
+            return
+        for waiter in self._take_waiters():
+            repeat = waiter is not self.first
+            if repeat and reply.kind == "task" and not can_take(waiter.call, reply.body):
+                waiter.leave(self.record, "it waits for the task's result instead")
+                self._all.judge_as_repeat(waiter)
+            else:
+                unrecorded = error if isinstance(error, LedgerError) else None
+                waiter.pass_on(reply, self.record, unrecorded, repeat=repeat)
+
+    def _describe(self, waiters: list[Waiter]) -> None:
+        for waiter in waiters:
+            reply, repeat = self._found or self._reply, waiter is not self.first
+            answer = answers.describe(self.operation, reply, self._cause, repeat=repeat)
+            waiter.answer(answer, self.record)
+
+    def _describe_to_timed_out(self, _: Cause) -> None:
+        timed_out = [waiter for waiter in self._waiters if not waiter.counted]
+        self._waiters = [waiter for waiter in self._waiters if waiter.counted]
+        self._describe(timed_out)
+
+    def _refuse(self, error: Cause) -> None:
+        for waiter in self._take_waiters():
+            waiter.answer(answers.unjudged(error or ""))
+
+    def _judge_as_repeats(self, _: Cause) -> None:
+        self._attempt = None
+        for waiter in self._take_waiters():
+            waiter.counted, waiter.operation_id = False, None
+            self._all.judge_as_repeat(waiter)
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        self._core.background.start(work)
+
+
+_PERFORM: dict[Action, Callable[[Execution, Cause], None]] = {
+    Action.CONNECT: lambda it, _: it._start(it._connect()),
+    Action.PREPARE: lambda it, _: it.record.add(it.prepare()),
+    Action.CREATE: lambda it, _: it._commit_then(Event.INTENT_RECORDED, Event.CREATION_FAILED),
+    Action.COMMIT_INTENT: lambda it, _: it._commit_then(Event.INTENT_RECORDED, Event.INTENT_FAILED),
+    Action.SEND: Execution._send,
+    Action.COMMIT_REPLY: lambda it, _: it._commit_then(Event.REPLY_RECORDED),
+    Action.WITHDRAW: Execution._withdraw,
+    Action.NOTE_UNSENT: Execution._note_unsent,
+    Action.NOTE_LOST: Execution._note_lost,
+    Action.COMMIT_UNSENT: lambda it, _: it._commit_then(Event.UNSENT_RECORDED),
+    Action.COMMIT: Execution._commit,
+    Action.AWAIT_RETURN: lambda it, _: it._set_timer(
+        REISSUE_GRACE_S, partial(it._stopped, "disconnect")
+    ),
+    Action.DETACH: Execution._detach,
+    Action.CLEAR_TIMER: Execution._clear_timer,
+    Action.CHECK_OTHERS: Execution._check_others,
+    Action.CANCEL: Execution._cancel,
+    Action.STOP_LISTENING: Execution._stop_listening,
+    Action.LOOK_UP: lambda it, _: it._start(it._reconcile(it._look_up, Event.LOOKED_UP)),
+    Action.RECONNECT: lambda it, _: it._reconnect_next(discover=False),
+    Action.REDISCOVER: lambda it, _: it._reconnect_next(discover=True),
+    Action.FOLLOW_TASK: lambda it, _: it._start(it._follow_task()),
+    Action.RETIRE: Execution._retire,
+    Action.ANSWER: Execution._answer,
+    Action.DESCRIBE: lambda it, _: it._describe(it._take_waiters()),
+    Action.DESCRIBE_TO_TIMED_OUT: Execution._describe_to_timed_out,
+    Action.REFUSE: Execution._refuse,
+    Action.JUDGE_AS_REPEATS: Execution._judge_as_repeats,
+}
