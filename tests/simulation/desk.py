@@ -19,9 +19,9 @@ class Desk:
         self.fenced = set()
         self.genuine_errors = set()
 
-    def restarts(self):
+    def restarts(self, chance=0.3):
         """It may come back as a version that is no longer idempotent."""
-        if self.idempotent and self.world.faults and self.world.random.random() < 0.3:
+        if self.idempotent and self.world.faults and self.world.random.random() < chance:
             self.idempotent = False
 
     def receive(self, attempt):

@@ -113,7 +113,7 @@ class Node:
         if self.stops and self.world.fault("stop"):
             self.world.loop.call_soon(self.stops.pop(), "stop")
         if self.world.fault("list change"):
-            self.world.desk.restarts()
+            self.world.desk.restarts(0.8 if self.world.sends else 0.1)
             self.source.tools = self.source.listing()
 
     async def rows(self, sql, *values):

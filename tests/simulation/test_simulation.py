@@ -38,7 +38,7 @@ GATES = {
         "no unauthorised resend",
     ),
     "hints are read before sending": (
-        conditions.hint_withdrawn, "return resending", "return False", "no unauthorised resend",
+        conditions.hint_withdrawn, "return", "return False and", "no unauthorised resend",
     ),
     "nothing is sent after Stop": (
         conditions.is_unwanted, "operation.stopped or", "", "no resend after Stop",

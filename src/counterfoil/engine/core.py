@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -45,14 +45,14 @@ class Core:
         self,
         ledger: Ledger,
         settings: Settings,
-        observer: Observer | None,
+        observers: Sequence[Observer],
         clock: Callable[[], float],
     ) -> None:
         self.ledger = ledger
         self.settings = settings
         self.now = clock
         self.loop = asyncio.get_running_loop()
-        self.journal = Journal(ledger, observer)
+        self.journal = Journal(ledger, observers)
         self.servers: dict[Server, None] = {}
         self.missed: set[str] = set()
         """Fingerprints whose answer did not arrive, where the ledger may not say so yet."""

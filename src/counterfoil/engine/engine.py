@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol, Self
 
@@ -66,12 +66,12 @@ class Engine(Decisions):
         ledger: Ledger,
         *,
         settings: Settings = _DEFAULT_SETTINGS,
-        observer: Observer | None = None,
+        observers: Sequence[Observer] = (),
         tracer: Tracer | None = None,
         clock: Callable[[], float] = time.time,
     ) -> Self:
         """Take over the ledger, and recover the operations of owners that have died."""
-        engine = cls(Core(ledger, settings, observer, clock), tracer)
+        engine = cls(Core(ledger, settings, observers, clock), tracer)
         try:
             # A ledger that cannot be written can still be read, and refuses each write by itself.
             with suppress(LedgerError):

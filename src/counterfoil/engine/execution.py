@@ -4,8 +4,9 @@ It turns what happens into the events of `operations/dispatch.py`, and performs 
 come back. A call that goes well runs on callbacks alone; tasks are for when something goes wrong.
 """
 
+from dataclasses import dataclass, field
 import asyncio
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -24,10 +25,10 @@ from counterfoil.operations.dispatch import Action, Event, Phase, next_move, wai
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
 from counterfoil.operations.identity import with_key
 from counterfoil.operations.operation import Operation, ReplyKind
-from counterfoil.operations.policy import Effect
+from counterfoil.operations.policy import Treatment
 from counterfoil.presentation import answers
 from counterfoil.rawjson import Raw
-from counterfoil.sources.interface import Attempt, Channel, Reply, SourceError, ToolRequest
+from counterfoil.sources.interface import Attempt, Caller, Channel, Reply, SourceError, ToolRequest
 
 REISSUE_GRACE_S = 2.0
 # How long work that nobody waits for may run, and a cancelled call is listened to.
@@ -42,25 +43,19 @@ _MAX_REPLIES = 8
 Cause = BaseException | None
 
 
+@dataclass
 class Executions:
     """The operations that one engine works on."""
 
-    def __init__(
-        self,
-        core: Core,
-        lookups: Lookups,
-        tracer: Tracer | None,
-        judge_as_repeat: Callable[[Waiter], None],
-    ) -> None:
-        self.core = core
-        self.lookups = lookups
-        self.tracer = tracer
-        self.judge_as_repeat = judge_as_repeat
-        self.by_id: dict[str, Execution] = {}
-        self.by_claim: dict[str, Execution] = {}
-        """By fingerprint and by key digest."""
-        self.listening: dict[Execution, None] = {}
-        """Those whose cancelled attempt may yet be answered, oldest first."""
+    core: Core
+    lookups: Lookups
+    tracer: Tracer | None
+    judge_as_repeat: Callable[[Waiter], None]
+    by_id: "dict[str, Execution]" = field(default_factory=dict)
+    by_claim: "dict[str, Execution]" = field(default_factory=dict)
+    """By fingerprint and by key digest."""
+    listening: "dict[Execution, None]" = field(default_factory=dict)
+    """Those whose cancelled attempt may yet be answered, oldest first."""
 
 
 class Execution:
@@ -75,7 +70,6 @@ class Execution:
     _found: Reply | None = None
     _cause: Cause = None
     _timer: asyncio.TimerHandle | None = None
-    _following: Callable[[], Coroutine[Any, Any, None]] | None = None
     _replies = 0
     _retried = False
 
@@ -85,7 +79,6 @@ class Execution:
         self._all, self._core = executions, executions.core
         self.first, self._waiters, self.record = first, [first], record
         self.server, self.treatment = first.server, first.treatment
-        self.effect_after_reconnect = first.effect
         call, operation = first.call, record.operation
         arguments, key = call.arguments, operation.destination_key
         key_argument = self.treatment.policy.key_argument
@@ -138,8 +131,8 @@ class Execution:
         return self._core.ledger.holds(self.record.operation.owner or "")
 
     @property
-    def effect_as_listed(self) -> Effect:
-        return self.server.treatment(self._request.name, self._request.caller).effect
+    def latest_treatment(self) -> Treatment:
+        return self.server.treatment(self._request.name, self._request.caller)
 
     @property
     def can_look_up(self) -> bool:
@@ -373,18 +366,17 @@ class Execution:
 
     # Actions: reconciling
 
-    async def _reconcile(self, step: Callable[[], Coroutine[Any, Any, None]], then: Event) -> None:
+    async def _reconcile(
+        self, then: Event, step: Callable[..., Awaitable[None]], *given: Any
+    ) -> None:
         try:
-            await step()
+            await step(*given)
         except LedgerError:  # The journal has logged it, and keeps the evidence for later.
             then = Event.RECONCILING_FAILED
         except Exception as error:
             failure, then = as_source_error(error), Event.RECONCILING_FAILED
             self._cause = self._cause or failure
         self._on(then)
-        if (following := self._following) is not None:
-            self._following = None
-            await self._reconcile(following, Event.RECONNECTED)
 
     async def _look_up(self) -> None:
         lookups = self._all.lookups
@@ -393,17 +385,8 @@ class Execution:
             if asked and self._waiters and self.operation.reply == "lookup":
                 self._found = await self._core.stored_reply(self.operation)
 
-    def _reconnect_next(self, *, discover: bool) -> None:
-        self._following = partial(self._reconnect, discover=discover)
-
-    async def _reconnect(self, *, discover: bool) -> None:
-        request, source = self._request, self.server.source
-        if discover:
-            tools = await source.discover(request.caller)
-            latest = self.server.treatment_of(request.name, tools.get(request.name))
-            self.effect_after_reconnect = self.treatment.effect_if_relisted_as(latest)
-        else:
-            await source.connect(request.caller)
+    async def _reconnect(self, how: Callable[[Caller], Awaitable[object]]) -> None:
+        await how(self._request.caller)
         if self.operation.effect != "read":
             await self._core.journal.refresh(self.record)
 
@@ -514,9 +497,13 @@ _PERFORM: dict[Action, Callable[[Execution, Cause], None]] = {
     Action.CHECK_OTHERS: Execution._check_others,
     Action.CANCEL: Execution._cancel,
     Action.STOP_LISTENING: Execution._stop_listening,
-    Action.LOOK_UP: lambda it, _: it._start(it._reconcile(it._look_up, Event.LOOKED_UP)),
-    Action.RECONNECT: lambda it, _: it._reconnect_next(discover=False),
-    Action.REDISCOVER: lambda it, _: it._reconnect_next(discover=True),
+    Action.LOOK_UP: lambda it, _: it._start(it._reconcile(Event.LOOKED_UP, it._look_up)),
+    Action.RECONNECT: lambda it, _: it._start(
+        it._reconcile(Event.RECONNECTED, it._reconnect, it.server.source.connect)
+    ),
+    Action.REDISCOVER: lambda it, _: it._start(
+        it._reconcile(Event.RECONNECTED, it._reconnect, it.server.source.discover)
+    ),
     Action.FOLLOW_TASK: lambda it, _: it._start(it._follow_task()),
     Action.RETIRE: Execution._retire,
     Action.ANSWER: Execution._answer,

@@ -70,9 +70,9 @@ class Record:
 
 
 class Journal:
-    def __init__(self, ledger: Ledger, observer: Observer | None) -> None:
+    def __init__(self, ledger: Ledger, observers: Sequence[Observer]) -> None:
         self._ledger = ledger
-        self._observer = observer
+        self._observers = observers
         self._loop = asyncio.get_running_loop()
         self._queue: dict[Record, None] = {}
         self._flushes: list[Saved] = []
@@ -221,8 +221,8 @@ class Journal:
         for (record, callbacks), change, won in zip(batch.values(), changes, applied, strict=True):
             if won:
                 count = change.sequence - change.expected_sequence
-                if self._observer is not None:
-                    self._observe(self._observer, record, count)
+                for observer in self._observers:
+                    self._observe(observer, record, count)
                 record.mark_saved(count)
                 record.decision = False
                 if callbacks:

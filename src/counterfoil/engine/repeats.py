@@ -78,13 +78,15 @@ class Repeat:
         waiter = self._waiter
         await self._core.journal.flush()
         earlier = await self._find()
-        if self._round is not None and (earlier is None or not self._is_same_call(earlier)):
+        if self._round is not None and (
+            earlier is None or not is_same_call(earlier, self._waiter.identity)
+        ):
             why = "The requestState belongs to no such call. Make the call again without it."
             waiter.answer(answers.invalid(why))
             return True
         if earlier is None:
             return await self._start(None)
-        if self._keyed and not self._is_same_call(earlier):
+        if self._keyed and not is_same_call(earlier, self._waiter.identity):
             waiter.answer(answers.key_conflict(earlier))
             return True
         self._seen = earlier
@@ -129,9 +131,6 @@ class Repeat:
         if earlier is None or waiter.matches_earlier or earlier.outcome is Outcome.NOT_EXECUTED:
             return earlier
         return None
-
-    def _is_same_call(self, earlier: Operation) -> bool:
-        return is_same_call(earlier, self._waiter.identity)
 
     def _judge(self, earlier: Operation) -> Step:
         looked_up = earlier.id in self._looked_up
@@ -202,7 +201,7 @@ class Repeat:
             self._joined = Record(earlier)
             waiter.arrive(self._joined, Fact.JOINED)
             self._core.journal.save(self._joined)
-            waiter.start_timeout(self._time_out, anew=True)
+            waiter.start_timeout(self._time_out)
         await self._pause()
         return False
 
@@ -221,7 +220,9 @@ class Repeat:
         if self._round is not None:
             return may_continue(earlier, self._round.number)
         # A server that gave no state of its own gets none back from some callers.
-        answered = "inputResponses" in self._waiter.call.extra and self._is_same_call(earlier)
+        answered = "inputResponses" in self._waiter.call.extra and is_same_call(
+            earlier, self._waiter.identity
+        )
         return answered and self._joined is None and may_continue(earlier, earlier.rounds)
 
     async def _continue(self, earlier: Operation) -> bool:
@@ -283,7 +284,11 @@ class Repeat:
             waiter.approved_by = call.caller.principal
             return False
         if earlier is not None:
-            if choice is None and earlier.awaiting == "approval" and self._is_same_call(earlier):
+            if (
+                choice is None
+                and earlier.awaiting == "approval"
+                and is_same_call(earlier, self._waiter.identity)
+            ):
                 self._waiter.answer(answers.describe(earlier, repeat=True), Record(earlier))
                 return True
             if not await self._supersede(earlier):

@@ -13,16 +13,9 @@ from counterfoil.sources.interface import Attempt, Listener, ToolRequest
 
 
 class Tracer(Protocol):
-    """Each method stands in for a step of the engine's, and must behave as that step does."""
+    """Each member stands in for a step of the engine's, and must behave as that step does."""
 
-    def waiter(
-        self,
-        core: Core,
-        server: Server,
-        call: Call,
-        deliver: Callable[[Answer], None],
-        waiting: set[Waiter],
-    ) -> Waiter: ...
+    waiter: Callable[[Core, Server, Call, Callable[[Answer], None], set[Waiter]], Waiter]
 
     def prepare(
         self, waiter: Waiter, operation: Operation, request: ToolRequest, listener: Listener

@@ -30,36 +30,24 @@ _MAX_NAME_CHARACTERS = 1024
 class Waiter:
     """It ends once, by `answer` or by `stop`. Whoever works on the call sets `on_stop`."""
 
-    __slots__ = (
-        "_answers_before",
-        "_deliver",
-        "_timer",
-        "_told",
-        "_unconfirmed",
-        "approved_by",
-        "call",
-        "core",
-        "counted",
-        "effect",
-        "identity",
-        "matches_earlier",
-        "on_stop",
-        "operation_id",
-        "scope",
-        "server",
-        "stop_reason",
-        "submitted",
-        "treatment",
-        "unreachable",
-        "waiting",
-    )
-
     effect: Effect
     identity: Identity
     matches_earlier: bool
     """Without a key, it is compared with earlier calls."""
     scope: str
     treatment: Treatment
+    on_stop: Callable[["Waiter", StopReason], None] | None = None
+    operation_id: str | None = None
+    stop_reason: StopReason | None = None
+    submitted = False
+    """The door has this waiter in hand."""
+    counted = False
+    """Its operation counts it among those who wait."""
+    approved_by: str | None = None
+    unreachable: SourceError | None = None
+    _timer: asyncio.TimerHandle | None = None
+    _told: Record | None = None
+    _undelivered: Evidence | None = None
 
     def __init__(
         self,
@@ -73,19 +61,7 @@ class Waiter:
         self.server = server
         self.call = call
         self.waiting = waiting
-        self.on_stop: Callable[[Waiter, StopReason], None] | None = None
-        self.operation_id: str | None = None
-        self.stop_reason: StopReason | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        self.submitted = False
-        """The door has this waiter in hand."""
-        self.counted = False
-        """Its operation counts it among those who wait."""
-        self.approved_by: str | None = None
-        self.unreachable: SourceError | None = None
         self._deliver: Callable[[Answer], None] | None = deliver
-        self._told: Record | None = None
-        self._unconfirmed: Evidence | None = None
         self._answers_before = core.answers_given
         waiting.add(self)
 
@@ -102,8 +78,8 @@ class Waiter:
                 on_stop(self, reason)
         elif self._told is not None:
             record, self._told = self._told, None
-            if self._unconfirmed is not None:
-                self._unconfirmed = None
+            if self._undelivered is not None:
+                self._undelivered = None
                 self.leave(record, reason)
             record.add(self.evidence(Fact.MISSED, reason))
             missed, fingerprint = self.core.missed, record.operation.fingerprint
@@ -114,7 +90,7 @@ class Waiter:
 
     def delivered(self) -> None:
         """The answer has left this process. Recording that sooner would lose it in a crash."""
-        told, record, self._unconfirmed = self._unconfirmed, self._told, None
+        told, record, self._undelivered = self._undelivered, self._told, None
         if told is not None and record is not None:
             record.add(told)
             if told.with_reply and record.operation.fingerprint and record.operation.settled:
@@ -147,7 +123,7 @@ class Waiter:
             if verdict is Verdict.SETTLED and answer.replayed:
                 # This is all that there is to give, and the repeat did not run.
                 told.kind, told.with_reply = Fact.HELD, True
-            self._told, self._unconfirmed = record, told
+            self._told, self._undelivered = record, told
             if not self.call.confirms_delivery:
                 self.delivered()
             answer.has_output_schema = self.treatment.has_output_schema
@@ -175,10 +151,15 @@ class Waiter:
                 answer.add_note(answers.RESTARTED.format(server=server.name))
         self.answer(answer, record)
 
-    def start_timeout(self, then: Callable[["Waiter"], None], *, anew: bool = False) -> None:
-        timeout_s = self.treatment.policy.timeout
-        if timeout_s is not None and (anew or self._timer is None):
-            self._timer = self.core.loop.call_later(timeout_s, then, self)
+    def start_timeout(self, then: Callable[["Waiter"], None]) -> None:
+        """The time runs on if the call is resent, or passes from one operation to another."""
+        self._on_timeout, timeout_s = then, self.treatment.policy.timeout
+        if timeout_s is not None and self._timer is None:
+            self._timer = self.core.loop.call_later(timeout_s, self._time_out)
+
+    def _time_out(self) -> None:
+        self._timer = None
+        self._on_timeout(self)
 
     def answered_meanwhile(self) -> str | None:
         """The operation of an identical call that was answered after this one came."""

@@ -19,7 +19,6 @@ class Situation(Protocol):
     treatment: Treatment
     attempt_number: int
     """Of the attempt that was prepared last."""
-    effect_after_reconnect: Effect
     stop_reason: StopReason
     """Of the caller who left last."""
 
@@ -44,8 +43,8 @@ class Situation(Protocol):
     @property
     def holds_lease(self) -> bool: ...
     @property
-    def effect_as_listed(self) -> Effect:
-        """The tool's class by the server's latest list of tools."""
+    def latest_treatment(self) -> Treatment:
+        """By the server's latest list of tools."""
 
     @property
     def can_look_up(self) -> bool: ...
@@ -83,7 +82,16 @@ def is_unwanted(s: Situation) -> bool:
 def hint_withdrawn(s: Situation) -> bool:
     """While a resend's intent was committed, the server listed the tool without its hint."""
     resending = s.operation.doubted and not s.operation.rounds
-    return resending and s.treatment.on_servers_word and s.effect_as_listed == "write"
+    return resending and s.treatment.on_servers_word and _effect_now(s) == "write"
+
+
+def _effect_now(s: Situation) -> Effect:
+    if not s.treatment.on_servers_word:
+        return s.operation.effect
+    # A key is of no use if the server now reads it from another argument.
+    latest = s.latest_treatment
+    same_key = latest.policy.key_argument == s.treatment.policy.key_argument
+    return latest.effect if same_key else "write"
 
 
 def lease_lost(s: Situation) -> bool:
@@ -121,8 +129,7 @@ def may_resend(s: Situation) -> bool:
     """The one place where replay is authorised: a caller waits, and a second copy does no harm."""
     if not s.has_callers or s.reply_kind is not None:
         return False
-    lifetime_s = s.treatment.policy.key_lifetime
-    return is_safe_to_resend(s.operation, s.effect_after_reconnect, lifetime_s, s.now)
+    return is_safe_to_resend(s.operation, _effect_now(s), s.treatment.policy.key_lifetime, s.now)
 
 
 def may_resend_on_hint(s: Situation) -> bool:

@@ -122,10 +122,10 @@ TABLE = (
     Move(ACTIVE, E.TAKEN, None, DONE, (A.RETIRE, A.JUDGE_AS_REPEATS)),
     # The commit may have landed all the same, so the truth follows it: nothing was sent.
     Move(ACTIVE, E.CREATION_FAILED, None, DONE, (A.WITHDRAW, A.NOTE_UNSENT, A.RETIRE, A.REFUSE)),
-    Move((CONNECTING, ANSWERING), E.INTENT_RECORDED, None, None, (A.CONNECT,)),
+    Move((CONNECTING,), E.INTENT_RECORDED, None, None, (A.CONNECT,)),
     Move((CONNECTING,), E.CONNECTED, c.may_attempt, RECORDING, (A.PREPARE, A.COMMIT_INTENT)),
-    Move(ACTIVE, E.CONNECTED, None, ANSWERING, _END_UNSENT, STOPPED),
-    Move(ACTIVE, E.UNREACHABLE, None, ANSWERING, _END_UNSENT),
+    Move((CONNECTING,), E.CONNECTED, None, ANSWERING, _END_UNSENT, STOPPED),
+    Move((CONNECTING,), E.UNREACHABLE, None, ANSWERING, _END_UNSENT),
     Move((RECORDING,), E.INTENT_FAILED, None, ANSWERING, _TAKE_BACK),
     Move((RECORDING,), E.INTENT_RECORDED, c.is_unwanted, ANSWERING, _TAKE_BACK, STOPPED),
     Move((RECORDING,), E.INTENT_RECORDED, c.hint_withdrawn, ANSWERING, _TAKE_BACK, HINT_WITHDRAWN),
@@ -164,7 +164,6 @@ TABLE = (
     Move((SENT,), E.LEFT, c.may_return, None, (A.AWAIT_RETURN,)),
     Move((SENT,), E.LEFT, c.may_have_others, None, (A.CHECK_OTHERS,)),
     Move((SENT,), E.LEFT, None, STOPPING, (A.CANCEL,)),
-    Move((STOPPING,), E.LEFT, c.may_have_others, None, (A.CHECK_OTHERS,)),
     Move((SENT,), E.JOINED, None, None, (A.CLEAR_TIMER,)),
     Move((SENT,), E.OTHERS_CHECKED, c.nobody_waits, STOPPING, (A.CANCEL,)),
     Move((SENT,), E.OTHERS_CHECKED, None, None, (A.DESCRIBE,)),  # to those who timed out

@@ -80,10 +80,6 @@ class Treatment(msgspec.Struct, frozen=True, gc=False):
     read_only_hint: bool
     has_output_schema: bool
 
-    def effect_if_relisted_as(self, latest: "Treatment") -> Effect:
-        """A key is of no use if the server now reads it from another argument."""
-        return latest.effect if latest.policy.key_argument == self.policy.key_argument else "write"
-
 
 def classify(policy: Policy, *, trusted: bool, read_only: bool, idempotent: bool) -> Effect:
     """The operator's word decides the class. A server's hints count only when it is trusted."""

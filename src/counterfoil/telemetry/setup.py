@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 
 from counterfoil.engine import Engine, Observer, Settings
 from counterfoil.ledger.interface import Ledger
-from counterfoil.operations.evidence import Evidence
-from counterfoil.operations.operation import Operation
 
 if TYPE_CHECKING:
     from counterfoil.telemetry.tracing import Tracing
@@ -19,8 +17,7 @@ async def start_engine(
     """Start an engine that is traced if this process has a tracer provider."""
     tracing = _tracing()
     present = [observer for observer in (*observers, tracing) if observer is not None]
-    observer = _Observers(present) if len(present) > 1 else next(iter(present), None)
-    return await Engine.start(ledger, settings=settings, observer=observer, tracer=tracing)
+    return await Engine.start(ledger, settings=settings, observers=present, tracer=tracing)
 
 
 def _tracing() -> "Tracing | None":
@@ -35,12 +32,3 @@ def _tracing() -> "Tracing | None":
     from counterfoil.telemetry.tracing import Tracing
 
     return Tracing(provider)
-
-
-class _Observers:
-    def __init__(self, observers: Sequence[Observer]) -> None:
-        self._observers = observers
-
-    def recorded(self, operation: Operation, evidence: Sequence[Evidence], first: int) -> None:
-        for observer in self._observers:
-            observer.recorded(operation, evidence, first)

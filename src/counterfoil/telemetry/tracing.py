@@ -6,15 +6,15 @@ span of no length, because the span that it belongs to has ended, or was in anot
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import cast
 
 from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, TracerProvider
 
-from counterfoil.engine import Call, Core, Server, Waiter
+from counterfoil.engine import Server, Waiter
 from counterfoil.operations.evidence import MEANINGS, Evidence, Fact
 from counterfoil.operations.operation import Operation
-from counterfoil.presentation.answers import Answer
 from counterfoil.sources.interface import Attempt, Listener, ToolRequest
 from counterfoil.telemetry import attributes
 from counterfoil.telemetry.attempts import TracedAttempt
@@ -39,20 +39,9 @@ class Tracing:
 
     def __init__(self, provider: TracerProvider) -> None:
         self._tracer = provider.get_tracer("counterfoil", __version__)
-        self._with_payloads = os.environ.get("COUNTERFOIL_TRACE_PAYLOADS", "").lower() == "true"
+        with_payloads = os.environ.get("COUNTERFOIL_TRACE_PAYLOADS", "").lower() == "true"
+        self.waiter: Callable[..., Waiter] = partial(TracedWaiter, self._tracer, with_payloads)
         self._chooses_ids = hasattr(getattr(provider, "id_generator", None), "takes_chosen_ids")
-
-    def waiter(
-        self,
-        core: Core,
-        server: Server,
-        call: Call,
-        deliver: Callable[[Answer], None],
-        waiting: set[Waiter],
-    ) -> Waiter:
-        return TracedWaiter(
-            self._tracer, core, server, call, deliver, waiting, with_payloads=self._with_payloads
-        )
 
     def prepare(
         self, waiter: Waiter, operation: Operation, request: ToolRequest, listener: Listener

@@ -31,13 +31,12 @@ class TracedWaiter(Waiter):
     def __init__(
         self,
         tracer: Tracer,
+        with_payloads: bool,
         core: Core,
         server: Server,
         call: Call,
         deliver: Callable[[Answer], None],
         waiting: set[Waiter],
-        *,
-        with_payloads: bool,
     ) -> None:
         def traced_delivery(answer: Answer) -> None:
             if self.span.is_recording():

@@ -119,10 +119,10 @@ class Webhook:
             return True
         if await self._ledger.note(note) is not None:
             return True
-        if (cause := await self._post(operation)) is not None:
-            failures = self._retries.get(operation.id, (0, 0.0))[0]
+        failures = self._retries.get(operation.id, (0, 0.0))[0]
+        if failures <= len(RETRY_WAITS_S) and (cause := await self._post(operation)) is not None:
+            self._retries[operation.id] = failures + 1, time.time() + (*RETRY_WAITS_S, 0)[failures]
             if failures < len(RETRY_WAITS_S):
-                self._retries[operation.id] = failures + 1, time.time() + RETRY_WAITS_S[failures]
                 level = logging.DEBUG if failures else logging.WARNING
                 log.log(level, "The webhook failed, and will be tried again: %s.", cause)
                 return False
