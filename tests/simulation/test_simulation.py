@@ -27,7 +27,7 @@ GATES = {
         "no acknowledged record lost",
     ),
     "lease before sending": (
-        conditions.lease_lost, "not s.holds_lease", "False", "lease before sending",
+        conditions.lease_lost, "not s.holds_lease()", "False", "lease before sending",
     ),
     "a write is not resent": (
         conditions.is_safe_to_resend, 'return operation.effect in ("read", "idempotent") and',

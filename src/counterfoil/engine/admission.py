@@ -38,12 +38,12 @@ class Admission:
         core = self._core
         waiter = self._new_waiter(core, server, call, deliver, self.waiting)
         if core.closing:
-            self.refuse(waiter, "counterfoil is shutting down. Call again once it is back")
+            why = "counterfoil is shutting down. Call again once it is back"
+            waiter.answer(answers.unjudged(why))
         elif len(self.waiting) > (limit := core.settings.max_in_flight):
             self.waiting.discard(waiter)
-            self.refuse(
-                waiter, f"The limit of {limit} calls in flight is reached. Call again later"
-            )
+            why = f"The limit of {limit} calls in flight is reached. Call again later"
+            waiter.answer(answers.unjudged(why))
         elif server.source.snapshot(call.caller) is None:
             connecting = core.background.start(self._connect_and_admit(waiter))
             waiter.on_stop = lambda _, reason: self._stop_unadmitted(waiter, reason, connecting)
@@ -100,9 +100,6 @@ class Admission:
 
     def _judge_as_repeat(self, waiter: Waiter) -> None:
         Repeat(self.executions, self.recovery, waiter)
-
-    def refuse(self, waiter: Waiter, why: str) -> None:
-        waiter.answer(answers.unjudged(why))
 
     def _note_origin(self, waiter: Waiter) -> None:
         async def note(name: str, origin: str) -> None:

@@ -190,9 +190,7 @@ class Engine(Decisions):
             for execution in [*self._executions.by_id.values(), *self._executions.listening]:
                 execution.shut_down()
             for waiter in list(self._admission.waiting):
-                self._admission.refuse(
-                    waiter, "counterfoil shut down before it could answer this call"
-                )
+                waiter.answer(answers.unjudged("counterfoil shut down before it could answer"))
             await self._core.journal.close()
             await self._core.background.close()
         finally:

@@ -4,10 +4,10 @@ It turns what happens into the events of `operations/dispatch.py`, and performs 
 come back. A call that goes well runs on callbacks alone; tasks are for when something goes wrong.
 """
 
-from dataclasses import dataclass, field
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -64,6 +64,7 @@ class Execution:
     phase = Phase.NEW
     attempt_number = 0
     stop_reason: StopReason = "stop"
+    reply_kind: ReplyKind | None = None
     others_check: asyncio.Task[None] | None = None
     _attempt: Attempt | None = None
     _reply: Reply | None = None
@@ -79,6 +80,8 @@ class Execution:
         self._all, self._core = executions, executions.core
         self.first, self._waiters, self.record = first, [first], record
         self.server, self.treatment = first.server, first.treatment
+        self.shared, self.now = first.server.shared, executions.core.now
+        self._start = executions.core.background.start
         call, operation = first.call, record.operation
         arguments, key = call.arguments, operation.destination_key
         key_argument = self.treatment.policy.key_argument
@@ -102,39 +105,18 @@ class Execution:
     def operation(self) -> Operation:
         return self.record.operation
 
-    @property
-    def now(self) -> float:
-        return self._core.now()
-
-    @property
-    def reply_kind(self) -> ReplyKind | None:
-        return None if self._reply is None else self._reply.kind
-
-    @property
     def has_callers(self) -> bool:
         return bool(self._waiters)
 
-    @property
-    def checking_others(self) -> bool:
-        return self.others_check is not None
-
-    @property
-    def connected(self) -> bool:
+    def is_connected(self) -> bool:
         return self.first.unreachable is None and self.server.source.is_ready(self._request.caller)
 
-    @property
-    def shared(self) -> bool:
-        return self.server.shared
-
-    @property
     def holds_lease(self) -> bool:
         return self._core.ledger.holds(self.record.operation.owner or "")
 
-    @property
     def latest_treatment(self) -> Treatment:
         return self.server.treatment(self._request.name, self._request.caller)
 
-    @property
     def can_look_up(self) -> bool:
         return self._all.lookups.is_possible(self.operation, self.server, self._request.caller)
 
@@ -216,9 +198,9 @@ class Execution:
                 question = mark_question(reply.body, operation.id, operation.rounds + 1)
                 reply = Reply(reply.kind, question, secrets=reply.secrets)
             payload = reply_to_store(reply, self.treatment.policy, self._request.arguments or b"{}")
-        self.record.add(reply.as_evidence(self._core.now()), payload)
+        self.record.add(reply.as_evidence(self.now()), payload)
         if self._reply is None or self._reply.kind == "task":
-            self._reply = reply
+            self._reply, self.reply_kind = reply, reply.kind
             self._on(Event.REPLIED)
         else:  # A second reply is only evidence.
             self._commit()
@@ -226,7 +208,7 @@ class Execution:
     def _note_awaited_task(self, task: Reply) -> None:
         """If the attempt is lost from here, the task is polled. A read is simply made again."""
         if self._attempt is not None and self.operation.effect != "read":
-            evidence = task.as_evidence(self.now)
+            evidence = task.as_evidence(self.now())
             evidence.request_id = self._attempt.request_id
             self.record.add(evidence)
             self._commit()
@@ -237,7 +219,7 @@ class Execution:
             self._retried, self._cause = True, cause
             self._on(Event.REFUSED_FOR_NOW, cause)
         else:
-            self._reply = reply
+            self._reply = reply  # The server's own refusal, to pass on.
             self._on(Event.REFUSED, cause)
 
     def lost(self, cause: SourceError) -> None:
@@ -314,7 +296,7 @@ class Execution:
 
     def _note(self, kind: Fact, cause: object, request_id: str | int | None = None) -> None:
         detail = None if cause is None else storable(str(cause))
-        self.record.add(Evidence(kind, self.now, request_id, detail=detail))
+        self.record.add(Evidence(kind, self.now(), request_id, detail=detail))
         self._core.journal.save_soon(self.record)
 
     # Actions: stopping
@@ -325,7 +307,7 @@ class Execution:
                 await self._look_up()
 
         self._set_timer(LISTEN_S, partial(self._stopped, "timeout", Event.DETACHED_TOO_LONG))
-        self._core.background.start(look_up())
+        self._start(look_up())
 
     def _check_others(self, _: Cause) -> None:
         async def check(reason: StopReason) -> None:
@@ -473,11 +455,8 @@ class Execution:
             waiter.counted, waiter.operation_id = False, None
             self._all.judge_as_repeat(waiter)
 
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        self._core.background.start(work)
 
-
-_PERFORM: dict[Action, Callable[[Execution, Cause], None]] = {
+_PERFORM: dict[Action, Callable[[Execution, Cause], object]] = {
     Action.CONNECT: lambda it, _: it._start(it._connect()),
     Action.PREPARE: lambda it, _: it.record.add(it.prepare()),
     Action.CREATE: lambda it, _: it._commit_then(Event.INTENT_RECORDED, Event.CREATION_FAILED),

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from counterfoil import rawjson
@@ -214,27 +214,21 @@ class _LookupListener:
             self.ended_with.set_result(result)
 
 
-@contextmanager
-def _sent(prepare: _Prepare, request: ToolRequest) -> Iterator[_LookupListener]:
-    exchange = _LookupListener()
-    attempt = prepare(request, exchange)
-    attempt.send()
-    try:
-        yield exchange
-    except asyncio.CancelledError:
-        attempt.cancel("the lookup is no longer wanted")
-        raise
-    finally:
-        attempt.abandon()
-
-
 async def _call(
     server: Server, prepare: _Prepare, request: ToolRequest, *, may_retry: bool = True
 ) -> Reply:
     if not server.source.is_ready(request.caller):
         await server.source.connect(request.caller)
-    with _sent(prepare, request) as exchange:
+    exchange = _LookupListener()
+    attempt = prepare(request, exchange)
+    attempt.send()
+    try:
         result = await exchange.ended_with
+    except asyncio.CancelledError:
+        attempt.cancel("the lookup is no longer wanted")
+        raise
+    finally:
+        attempt.abandon()
     if isinstance(result, Reply):
         return result
     if exchange.retry and may_retry:

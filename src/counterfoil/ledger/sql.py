@@ -1,15 +1,10 @@
 """The part of a `Ledger` that is the same SQL on SQLite and PostgreSQL."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any
-
 from counterfoil.ledger.filters import where_clause
 from counterfoil.ledger.interface import History, Query
 from counterfoil.ledger.rows import read_history, read_operation
+from counterfoil.ledger.sessions import Run
 from counterfoil.operations.operation import Operation
-
-Run = Callable[..., Awaitable[list[Any]]]
-"""Runs a statement with a value for each `?`, and gives its rows."""
 
 _HISTORIES = "SELECT state, evidence, payloads FROM operations"
 _SET_NOTE = "INSERT INTO notes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET text = excluded.text"

@@ -1,6 +1,7 @@
 """The conditions of the rows in `dispatch.TABLE`. Each is a question about one `Situation`."""
 
-from typing import Literal, Protocol
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
 
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation, ReplyKind
@@ -17,44 +18,30 @@ class Situation(Protocol):
     """What the owner of an operation knows without any I/O."""
 
     treatment: Treatment
-    attempt_number: int
-    """Of the attempt that was prepared last."""
-    stop_reason: StopReason
-    """Of the caller who left last."""
+    attempt_number: int  # of the attempt that was prepared last
+    stop_reason: StopReason  # of the caller who left last
+    reply_kind: ReplyKind | None
+    others_check: Any  # None unless `CHECK_OTHERS` is under way
+    shared: bool  # Another process could have this server, and so a caller who joined the call.
+    now: Callable[[], float]
 
     @property
     def operation(self) -> Operation: ...
-    @property
-    def now(self) -> float: ...
-    @property
-    def reply_kind(self) -> ReplyKind | None: ...
-    @property
     def has_callers(self) -> bool:
         """Somebody in this process has yet to be told. That includes a caller who timed out."""
 
-    @property
-    def checking_others(self) -> bool: ...
-    @property
-    def connected(self) -> bool: ...
-    @property
-    def shared(self) -> bool:
-        """Another process could have the same server, and so a caller who joined this call."""
-
-    @property
+    def is_connected(self) -> bool: ...
     def holds_lease(self) -> bool: ...
-    @property
+    def can_look_up(self) -> bool: ...
     def latest_treatment(self) -> Treatment:
         """By the server's latest list of tools."""
-
-    @property
-    def can_look_up(self) -> bool: ...
 
 
 # Sending
 
 
 def is_connected(s: Situation) -> bool:
-    return s.connected
+    return s.is_connected()
 
 
 def may_attempt(s: Situation) -> bool:
@@ -89,14 +76,14 @@ def _effect_now(s: Situation) -> Effect:
     if not s.treatment.on_servers_word:
         return s.operation.effect
     # A key is of no use if the server now reads it from another argument.
-    latest = s.latest_treatment
+    latest = s.latest_treatment()
     same_key = latest.policy.key_argument == s.treatment.policy.key_argument
     return latest.effect if same_key else "write"
 
 
 def lease_lost(s: Situation) -> bool:
     """Others may have taken this process for dead, and told a caller that nothing was sent."""
-    return s.operation.effect != "read" and not s.holds_lease
+    return s.operation.effect != "read" and not s.holds_lease()
 
 
 # Replies
@@ -114,7 +101,10 @@ def error_leaves_doubt(s: Situation) -> bool:
     """An error that did not make it `failed`, such as "cancelled" after a timeout."""
     is_error = s.reply_kind == "tool_error" or s.reply_kind == "rpc_error"
     return (
-        is_error and s.operation.outcome is not Outcome.FAILED and s.has_callers and not is_read(s)
+        is_error
+        and s.operation.outcome is not Outcome.FAILED
+        and s.has_callers()
+        and not is_read(s)
     )
 
 
@@ -127,9 +117,9 @@ def task_started(s: Situation) -> bool:
 
 def may_resend(s: Situation) -> bool:
     """The one place where replay is authorised: a caller waits, and a second copy does no harm."""
-    if not s.has_callers or s.reply_kind is not None:
+    if not s.has_callers() or s.reply_kind is not None:
         return False
-    return is_safe_to_resend(s.operation, _effect_now(s), s.treatment.policy.key_lifetime, s.now)
+    return is_safe_to_resend(s.operation, _effect_now(s), s.treatment.policy.key_lifetime, s.now())
 
 
 def may_resend_on_hint(s: Situation) -> bool:
@@ -164,7 +154,7 @@ def nobody_waits(s: Situation) -> bool:
 
 def is_still_awaited(s: Situation) -> bool:
     """One caller's Stop changes nothing if another waits, or may wait, or the reply is here."""
-    return not nobody_waits(s) or s.checking_others or s.reply_kind is not None
+    return not nobody_waits(s) or s.others_check is not None or s.reply_kind is not None
 
 
 def detaches(s: Situation) -> bool:
@@ -190,14 +180,14 @@ def may_have_others(s: Situation) -> bool:
 
 def has_more_to_learn(s: Situation) -> bool:
     """After a cancellation: a lookup can be made, or a caller who timed out waits to be told."""
-    return s.has_callers or s.can_look_up
+    return s.has_callers() or s.can_look_up()
 
 
 def may_join(s: Situation) -> bool:
     """Whether an identical call can share this one's answer, without reading the ledger."""
-    if s.operation.awaiting or s.checking_others:
+    if s.operation.awaiting or s.others_check is not None:
         return False
-    return is_pending(s) or s.has_callers
+    return is_pending(s) or s.has_callers()
 
 
 def is_read(s: Situation) -> bool:

@@ -5,11 +5,12 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from counterfoil.destination import Keys
 from counterfoil.operations.policy import ADVERTISED_POLICY
 from counterfoil.testing.barriers import Barrier, Barriers
+from counterfoil.testing.closing import Closing
 from counterfoil.testing.journal import KitError, KitEvent, open_database
 
 KEYS = Keys("create_ticket")
@@ -46,7 +47,7 @@ class Arrival:
     """None while its worker runs, or if the desk was killed under it."""
 
 
-class TicketDesk:
+class TicketDesk(Closing):
     """An MCP server whose state is in `directory`. Any number of its processes may share that."""
 
     def __init__(self, directory: str | Path) -> None:
@@ -137,12 +138,6 @@ class TicketDesk:
         self._end_process()
         self.barriers.close()
         self._db.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _events(self) -> list[KitEvent]:
         return [event for event in self.barriers.journal.events() if event.place == "server"]

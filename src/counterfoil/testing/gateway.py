@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 from counterfoil.ledger.interface import History
 from counterfoil.testing.barriers import Barriers
 from counterfoil.testing.client import LEGACY, RawClient
+from counterfoil.testing.closing import Closing
 from counterfoil.testing.evidence import EvidenceRecord, find_history, gather_evidence
 from counterfoil.testing.journal import DEADLINE_S, KitError, KitJournal
 from counterfoil.testing.launch import COUNTERFOIL, DIRECT, launch
@@ -73,7 +74,7 @@ class Call:
         self._journal.add("caller", kind, **about, **data)
 
 
-class Gateway:
+class Gateway(Closing):
     """`counterfoil serve`, or any `command`, with its config and state in `directory`."""
 
     def __init__(
@@ -175,12 +176,6 @@ class Gateway:
         self._client.close()
         if self._program:
             self._program.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _history(self, call: Call) -> History | None:
         return find_history(self.ledger, call.trace_id, call._replayed_from)

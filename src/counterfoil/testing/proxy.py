@@ -4,16 +4,17 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from counterfoil.testing.barriers import Barrier, Barriers
+from counterfoil.testing.closing import Closing
 from counterfoil.testing.journal import KitError
 from counterfoil.testing.tap import CUT, DROP, KILL, Tap, delay_action
 
 Point = Literal["request", "reply"]
 
 
-class FaultProxy:
+class FaultProxy(Closing):
     """Stands in front of a stdio command or a streamable HTTP URL.
 
     Each fault strikes once: the next call of `tool`, or of any tool. It returns a barrier, whose
@@ -79,12 +80,6 @@ class FaultProxy:
     def close(self) -> None:
         if self._http:
             self._http.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _arm(self, point: Point, tool: str | None, action: str | None) -> Barrier:
         if point not in ("request", "reply"):
