@@ -1,23 +1,18 @@
 """Leases, restarts and refusals that only PostgreSQL has."""
 
 import asyncio
+from contextlib import closing
 
 import psycopg
 import pytest
 
 from counterfoil.ledger.interface import LedgerError, Query
 from counterfoil.ledger.opening import open_ledger
-from counterfoil.ledger.postgres import schema
+from counterfoil.ledger.postgres import database, schema
 from tests.support.engine_rig import Rig, until
-from tests.support.postgres import PostgresServer
+from tests.support.postgres import PostgresServer, sql
 from tests.support.programs import postgres_directory
 from tests.support.stored_operations import started
-
-
-def sql(url, statement, *values):
-    with psycopg.connect(url, autocommit=True) as connection:
-        cursor = connection.execute(statement, values)
-        return cursor.fetchall() if cursor.description else None
 
 
 async def test_nodes_that_start_together_migrate_once(postgres_url, monkeypatch):
@@ -106,4 +101,43 @@ async def test_a_database_crash_causes_no_duplicate_and_no_false_outcome():
         await until(stored)
         assert (await node.call(key="k")).verdict == "replayed"
         assert len(rig.desk.received) == 1
+        await rig.close()
+
+
+async def test_a_commit_that_waits_for_a_missing_standby_is_of_unknown_fate(monkeypatch):
+    async def require_standby(name):
+        sql(url, f"ALTER SYSTEM SET synchronous_standby_names = '{name}'")
+        sql(url, "SELECT pg_reload_conf()")
+        await until(lambda: commits_wait() == bool(name))
+
+    def commits_wait():
+        with closing(psycopg.connect(url)) as probe:
+            probe.pgconn.send_query(b"INSERT INTO probes VALUES (1)")
+            while probe.pgconn.is_busy():
+                if sql(url, waiting + " AND pid = %s", probe.info.backend_pid):
+                    probe.cancel()
+                    return True
+                probe.pgconn.consume_input()
+        return False
+
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+    with PostgresServer(postgres_directory()) as server:
+        rig = Rig(url := server.new_database())
+        sql(url, "CREATE TABLE probes (x integer)")
+        node = await rig.node()
+        call = node.call("sent", key="sent")
+        arrival = await rig.arrival()
+        await require_standby("missing")
+        with monkeypatch.context() as patch:
+            patch.setattr(database, "_ANSWER_TIMEOUT_S", 0.5)
+            arrival.finish()
+            assert (await call).recorded is False
+            assert (await node.call("refused", key="refused")).verdict == "refused"
+            with pytest.raises(LedgerError, match=r"not known what it stored.*standbys"):
+                await open_ledger(url)
+            assert len(rig.desk.received) == 1
+        await require_standby("")
+        assert (await node.call("sent", key="sent")).verdict == "replayed"
+        assert (await rig.finished(node.call("refused", key="refused"))).recorded
+        assert [ticket["title"] for ticket in rig.desk.tickets] == ["sent", "refused"]
         await rig.close()

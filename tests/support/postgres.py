@@ -11,6 +11,12 @@ from pathlib import Path
 import psycopg
 
 
+def sql(url, statement, *values):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement, values)
+        return cursor.fetchall() if cursor.description else None
+
+
 class PostgresServer:
     def __init__(self, programs, *settings):
         self._settings = "".join(f" -c {setting}" for setting in settings)

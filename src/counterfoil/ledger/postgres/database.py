@@ -1,5 +1,6 @@
 """A pool of connections on which each statement is its own transaction."""
 
+import asyncio
 import logging
 import re
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ from counterfoil.ledger.postgres.schema import migrate
 _MAX_CONNECTIONS = 6
 _CONNECT_TIMEOUT_S = 5
 _DEADLOCK_TRIES = 3
+# The server's own limit of 10 s does not cover a commit's wait for a standby, or a frozen server.
+_ANSWER_TIMEOUT_S = 12.0
 
 # Without these, a database that vanishes leaves calls waiting for the system's TCP timeout.
 _DEFAULTS = {
@@ -84,8 +87,15 @@ class Database:
             except psycopg.Error as error:
                 raise _explain(error, self.location) from None
             try:
-                cursor = await connection.execute(sql, values, binary=True)
+                async with asyncio.timeout(_ANSWER_TIMEOUT_S):
+                    cursor = await connection.execute(sql, values, binary=True)
                 return await cursor.fetchall() if cursor.description is not None else []
+            except TimeoutError:
+                raise LedgerError(
+                    f"The ledger {self.location} did not answer within {_ANSWER_TIMEOUT_S:g} s, so"
+                    " it is not known what it stored. Check the database, and that its synchronous"
+                    " standbys are connected."
+                ) from None
             except psycopg.errors.DeadlockDetected as error:  # Rolled back, so it did not land.
                 deadlocks += 1
                 if deadlocks == _DEADLOCK_TRIES:

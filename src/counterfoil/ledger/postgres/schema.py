@@ -118,6 +118,8 @@ async def migrate(connection: AsyncConnection[Any], location: str, *, create: bo
         return
     async with connection.transaction():
         await connection.execute("SET LOCAL statement_timeout = 0")
+        # A missing standby would hang this commit. The lease waits for it next, with a time limit.
+        await connection.execute("SET LOCAL synchronous_commit = local")
         await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '15s'")
         await connection.execute("SELECT pg_advisory_xact_lock(%s)", [_MIGRATION_LOCK])
         version = await _format_version(connection, location)
