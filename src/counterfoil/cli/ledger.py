@@ -69,6 +69,10 @@ def prune(older_than: float, payloads_only: bool, ledger: str | None) -> None:
                 advance(count)
         what = "the payloads of " if payloads_only else ""
         click.echo(f"Deleted {what}{_counted(total)}. The ledger holds {await opened.count()}.")
+        with progress("Erasing"):
+            advice = await opened.erase_deleted()
+        if advice:
+            click.echo(f"Deleted text may remain in the ledger's files. {advice}", err=True)
 
     _run_on(ledger, run)
 

@@ -157,6 +157,9 @@ class Ledger(Protocol):
         One that still guards its fingerprint is kept a day longer, for the caller who calls again.
         """
 
+    async def erase_deleted(self) -> str | None:
+        """Rewrite the store's files without what was pruned, or say how a person can."""
+
     async def check_storage(self) -> list[str]:
         """What the store's own checks find wrong with its files."""
 

@@ -4,6 +4,9 @@ from counterfoil.ledger.interface import Ledger
 
 PRUNING_NOTE = "pruned_before"
 
+# Gateways cannot write during a rewrite. This much takes a second or two, and they wait for ten.
+MAX_BYTES_REWRITTEN_IN_USE = 128 * 1024 * 1024
+
 
 async def pruned_before(ledger: Ledger) -> float:
     return float(await ledger.note(PRUNING_NOTE) or 0)

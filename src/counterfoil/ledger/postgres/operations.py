@@ -9,6 +9,7 @@ from counterfoil.ledger.interface import Change
 from counterfoil.ledger.postgres.database import Database
 from counterfoil.ledger.postgres.lease import Lease
 from counterfoil.ledger.postgres.sessions import PostgresSessions
+from counterfoil.ledger.pruning import MAX_BYTES_REWRITTEN_IN_USE
 from counterfoil.ledger.sql import SqlLedger
 from counterfoil.operations.ids import first_id_at
 from counterfoil.operations.repeats import REPLAY_WITHIN_S
@@ -33,6 +34,7 @@ _PRUNE = f"""
         LIMIT %s FOR UPDATE SKIP LOCKED
     ) RETURNING 1
 """
+_FILE = "SELECT pg_relation_filenode('operations'), pg_total_relation_size('operations')"
 
 
 class PostgresLedger(SqlLedger):
@@ -83,6 +85,15 @@ class PostgresLedger(SqlLedger):
     async def prune(self, settled_before: float, limit: int) -> int:
         values = first_id_at(settled_before), settled_before, settled_before - REPLAY_WITHIN_S
         return len(await self._database.write(_PRUNE, *values, limit))
+
+    async def erase_deleted(self) -> str | None:
+        ((file, size),) = await self._database.read(_FILE)
+        if size <= MAX_BYTES_REWRITTEN_IN_USE:
+            # It is skipped without an error if the table is busy, or belongs to another user.
+            await self._database.read("VACUUM (FULL, SKIP_LOCKED) operations")
+            if (await self._database.read(_FILE))[0][0] != file:
+                return None
+        return "End the gateways, and run VACUUM FULL counterfoil.operations as the table's owner."
 
     async def check_storage(self) -> list[str]:
         rows = await self._database.read("SELECT current_setting('fsync') = 'off'")

@@ -14,6 +14,8 @@ import apsw
 
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.ledger.sqlite import schema
+from counterfoil.ledger.sqlite.files import OpenFiles
+from counterfoil.ledger.sqlite.owners import has_live_owner
 
 Result = TypeVar("Result")
 
@@ -46,12 +48,16 @@ class Worker:
         self._jobs: SimpleQueue[tuple[Callable[..., Any] | None, asyncio.Future[Any]]]
         self._jobs = SimpleQueue()
         self._closed = False
+        self.files: OpenFiles | None = None
+        """Checked before and after each job. On the thread, each check would wait for the GIL."""
         threading.Thread(target=self._work, name="counterfoil-ledger", daemon=True).start()
 
     def run(self, job: Callable[[apsw.Connection], Result]) -> asyncio.Future[Result]:
         """The job runs even if nobody waits for it any more."""
         if self._closed:
             raise LedgerError(f"The ledger {self._path} is closed.")
+        if missing := self._missing():
+            raise missing
         future: asyncio.Future[Result] = self._loop.create_future()
         self._jobs.put((job, future))
         return future
@@ -78,22 +84,33 @@ class Worker:
                     connection = connection or self._connect()
                     result = job(connection)
                 elif connection is not None:
-                    connection.close()
+                    self._close(connection)
             except (apsw.Error, OSError) as error:
                 failure = explain(error, self._path)
             except Exception as error:
                 failure = error
             with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-                self._loop.call_soon_threadsafe(_resolve, future, result, failure)
+                self._loop.call_soon_threadsafe(self._resolve, future, result, failure)
 
+    def _close(self, connection: apsw.Connection) -> None:
+        # SQLite leaves a renamed file without its latest commits, which are only in the log.
+        if self.files and self.files.ledger_has_moved():
+            with suppress(apsw.Error):
+                connection.wal_checkpoint()
+        connection.close()
 
-def _resolve(future: asyncio.Future[Any], result: object, failure: Exception | None) -> None:
-    if future.cancelled():
-        return
-    if failure is None:
-        future.set_result(result)
-    else:
-        future.set_exception(failure)
+    def _resolve(
+        self, future: asyncio.Future[Any], result: object, failure: Exception | None
+    ) -> None:
+        if future.cancelled():
+            return
+        if failure := failure or (None if self._closed else self._missing()):
+            future.set_exception(failure)
+        else:
+            future.set_result(result)
+
+    def _missing(self) -> LedgerError | None:
+        return self.files.missing() if self.files else None
 
 
 def explain(error: Exception, path: Path) -> Exception:
@@ -106,21 +123,25 @@ def explain(error: Exception, path: Path) -> Exception:
     return failure
 
 
-def connect(path: Path) -> apsw.Connection:
+def wait_for_locks(connection: apsw.Connection, patience_s: float) -> None:
     waiting_since = 0.0
 
-    def wait_for_lock(tries: int) -> bool:
+    def wait(tries: int) -> bool:
         nonlocal waiting_since
         if not tries:
             waiting_since = time.monotonic()
         time.sleep(_LOCK_POLL_S)
-        return time.monotonic() - waiting_since < LOCK_TIMEOUT_S
+        return time.monotonic() - waiting_since < patience_s
 
+    connection.set_busy_handler(wait)
+
+
+def connect(path: Path) -> apsw.Connection:
     with _creating:
         connection = apsw.Connection(
             str(path), flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=128
         )
-    connection.set_busy_handler(wait_for_lock)
+    wait_for_locks(connection, LOCK_TIMEOUT_S)
     connection.transaction_mode = "IMMEDIATE"
     return connection
 
@@ -140,8 +161,9 @@ def connect_for_writing(path: Path, *, create: bool) -> apsw.Connection:
         _use_write_ahead_log(connection, path)
         connection.execute(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;"
-            "PRAGMA temp_store = MEMORY; PRAGMA secure_delete = FAST;"
-            "PRAGMA journal_size_limit = 16777216"
+            "PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON;"
+            "PRAGMA journal_size_limit = 16777216;"
+            "SELECT count(*) FROM sqlite_schema"  # A backup has no log until it is first read.
         ).fetchall()
         if version < len(schema.MIGRATIONS):
             schema.migrate(connection, path)
@@ -154,6 +176,12 @@ def connect_for_writing(path: Path, *, create: bool) -> apsw.Connection:
 def _create_private_file(path: Path) -> None:
     """SQLite gives its -wal and -shm files the mode of this one."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # A new file would be paired with the index of the log that the other process still uses.
+    if Path(f"{path}-shm").exists() and not path.exists() and has_live_owner(path):
+        raise LedgerError(
+            f"The ledger {path} was deleted or moved, and another counterfoil still has it open."
+            " Move it back, or end that process to begin a new ledger."
+        )
     with _creating, suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 

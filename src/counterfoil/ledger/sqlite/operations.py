@@ -9,6 +9,8 @@ from counterfoil.ledger.interface import Change
 from counterfoil.ledger.sql import SqlLedger
 from counterfoil.ledger.sqlite.batches import BatchWriter
 from counterfoil.ledger.sqlite.database import Worker, connect, connect_for_writing
+from counterfoil.ledger.sqlite.erasing import empty_log, rewrite
+from counterfoil.ledger.sqlite.files import OpenFiles
 from counterfoil.ledger.sqlite.owners import Owners
 from counterfoil.ledger.sqlite.sessions import SqliteSessions
 from counterfoil.operations.ids import first_id_at
@@ -52,11 +54,15 @@ class SqliteLedger(SqlLedger):
         path = path.resolve()
         writer = Worker(path, partial(connect_for_writing, path, create=create))
         try:
-            batches, owners = await writer.run(lambda db: (BatchWriter(db), Owners(path)))
+            batches, writer.files, owners = await writer.run(
+                lambda connection: (BatchWriter(connection), OpenFiles(path), Owners(path))
+            )
         except BaseException:
             await writer.close()
             raise
-        return cls(path, Worker(path, partial(connect, path)), writer, batches, owners)
+        reader = Worker(path, partial(connect, path))
+        reader.files = writer.files
+        return cls(path, reader, writer, batches, owners)
 
     def holds(self, owner: str) -> bool:
         return self._open and owner == self.owner
@@ -72,6 +78,12 @@ class SqliteLedger(SqlLedger):
 
     async def prune(self, settled_before: float, limit: int) -> int:
         return await self._tidy(_PRUNE, settled_before, limit)
+
+    async def erase_deleted(self) -> str | None:
+        # The writer keeps temporary files in memory, and a rewrite's is as large as the ledger.
+        if await self._reader.run(lambda db: rewrite(db, alone=self._owners.is_alone())):
+            return None
+        return "End the processes that use the ledger, and prune again."
 
     async def check_storage(self) -> list[str]:
         findings = await self._reader.rows("PRAGMA integrity_check")
@@ -91,4 +103,7 @@ class SqliteLedger(SqlLedger):
                 self._owners.release()
 
     async def _tidy(self, sql: str, settled_before: float, limit: int) -> int:
-        return len(await self._writer.rows(sql, first_id_at(settled_before), settled_before, limit))
+        rows = await self._writer.rows(sql, first_id_at(settled_before), settled_before, limit)
+        if rows:
+            await self._writer.run(partial(empty_log, patience_s=0))
+        return len(rows)

@@ -29,38 +29,41 @@ else:
         return True
 
 
+_held: set["Owners"] = set()
+
+
+def _leave_to_parent() -> None:
+    """A forked child shares each lock, and would keep its parent alive after the parent's death."""
+    while _held:
+        os.close(_held.pop().descriptor)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)
+
+
 class Owners:
     """This process's own lock, and the view of everybody else's."""
 
     def __init__(self, ledger: Path) -> None:
-        self._directory = ledger.with_name(ledger.name + "-owners")
+        self._directory = _directory_of(ledger)
         self._directory.mkdir(mode=0o700, exist_ok=True)
-        for path in self._directory.iterdir():
-            self.is_alive(path.name)
-        self.me, self._descriptor = self._take_a_name()
+        _live_owners(self._directory)  # Removes the files of the dead.
+        self.me, self.descriptor = self._take_a_name()
+        _held.add(self)
 
     def is_alive(self, owner: str) -> bool:
-        """Also removes the file of an owner that is found dead."""
-        if not owner.isalnum():
-            return False
-        path = self._directory / owner
-        try:
-            descriptor = os.open(path, os.O_RDWR)
-        except FileNotFoundError:
-            return False
-        try:
-            if not _try_lock(descriptor, shared=True):
-                return True
-            with suppress(OSError):
-                path.unlink()
-            return False
-        finally:
-            os.close(descriptor)
+        return _is_alive(self._directory, owner)
+
+    def is_alone(self) -> bool:
+        return _live_owners(self._directory) == [self.me]
 
     def release(self) -> None:
-        os.close(self._descriptor)
-        with suppress(OSError):
-            (self._directory / self.me).unlink()
+        if self in _held:
+            _held.remove(self)
+            os.close(self.descriptor)
+            with suppress(OSError):
+                (self._directory / self.me).unlink()
 
     def _take_a_name(self) -> tuple[str, int]:
         while True:
@@ -71,3 +74,34 @@ class Owners:
             if _try_lock(descriptor, shared=False) and path.exists():
                 return name, descriptor
             os.close(descriptor)
+
+
+def has_live_owner(ledger: Path) -> bool:
+    return bool(_live_owners(_directory_of(ledger)))
+
+
+def _directory_of(ledger: Path) -> Path:
+    return ledger.with_name(ledger.name + "-owners")
+
+
+def _live_owners(directory: Path) -> list[str]:
+    return [path.name for path in directory.glob("*") if _is_alive(directory, path.name)]
+
+
+def _is_alive(directory: Path, owner: str) -> bool:
+    """Also removes the file of an owner that is found dead."""
+    if not owner.isalnum():
+        return False
+    path = directory / owner
+    try:
+        descriptor = os.open(path, os.O_RDWR)
+    except FileNotFoundError:
+        return False
+    try:
+        if not _try_lock(descriptor, shared=True):
+            return True
+        with suppress(OSError):
+            path.unlink()
+        return False
+    finally:
+        os.close(descriptor)
