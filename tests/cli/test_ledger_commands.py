@@ -80,7 +80,7 @@ def test_verify_shows_its_faults_before_a_record_that_cannot_be_read(tmp_path):
     connection.close()
     said = counterfoil("verify", "--ledger", tmp_path / "ledger.db", status=1)
     assert "missing from index with_payloads" in said
-    assert "is damaged" in said
+    assert "cannot be read" in said
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/stdin")

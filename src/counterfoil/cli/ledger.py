@@ -1,6 +1,7 @@
 """`counterfoil ledger`: prunes, backs up, verifies and moves a ledger."""
 
 import asyncio
+import logging
 import math
 import os
 import shutil
@@ -37,6 +38,8 @@ _file_argument = click.argument("file", type=click.Path(path_type=Path, readable
 @click.group()
 def ledger() -> None:
     """Prune, back up, verify and move a ledger."""
+    # These commands report an unreadable operation themselves, so the log would name it twice.
+    logging.getLogger("counterfoil.ledger.sql").setLevel(logging.ERROR)
 
 
 def _read_age(context: click.Context, option: click.Parameter, text: str) -> float:
@@ -95,6 +98,7 @@ def backup(file: Path, ledger: str | None) -> None:
                     )
                     await transfer.store(copy, entries)
         click.echo(f"Backed up to {inert(str(file))}. Name it with --ledger to use it.")
+        _fail_if_any_left_out(opened)
 
     _run_on(ledger, run)
 
@@ -112,7 +116,8 @@ def verify(ledger: str | None) -> None:
             async for history in with_progress(transfer.each_history(opened), "Checking", total):
                 if (fault := fault_in(history)) is not None:
                     faults.append(f"Operation {history.operation.id}: {fault}.")
-        finally:  # A record that cannot be read ends the check, and must not hide the rest.
+        finally:  # A damaged page ends the check, and must not hide what was found before it.
+            faults += opened.unreadable.values()
             for fault in faults:
                 click.echo(inert(fault))
         click.echo(f"Checked {_counted(total)}: {_counted(len(faults), 'fault')}.")
@@ -139,11 +144,12 @@ def export(file: Path, ledger: str | None) -> None:
             async for line in lines:
                 sys.stdout.buffer.write(line)
             sys.stdout.buffer.flush()
-            return
-        with _new_file(file) as draft, draft.open("wb") as output:
-            async for line in lines:
-                output.write(line)
-        click.echo(f"Exported to {inert(str(file))}.")
+        else:
+            with _new_file(file) as draft, draft.open("wb") as output:
+                async for line in lines:
+                    output.write(line)
+            click.echo(f"Exported to {inert(str(file))}.")
+        _fail_if_any_left_out(opened)
 
     _run_on(ledger, run)
 
@@ -180,6 +186,16 @@ def import_(file: Path, ledger: str | None) -> None:
         with progress("Reading"):
             total = sum(1 for _ in read())
         _run_on(ledger, run, create=True)
+
+
+def _fail_if_any_left_out(opened: Ledger) -> None:
+    for fault in opened.unreadable.values():
+        click.echo(inert(fault), err=True)
+    if opened.unreadable:
+        raise LedgerError(
+            f"The copy lacks {_counted(len(opened.unreadable))} that cannot be read, so it would"
+            " not stop a repeat of such a call. It has all the rest."
+        )
 
 
 def _counted(count: int, noun: str = "operation") -> str:

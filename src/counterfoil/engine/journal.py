@@ -9,10 +9,9 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
-from itertools import islice
 from typing import Protocol
 
-from counterfoil.ledger.interface import Change, Ledger, LedgerError
+from counterfoil.ledger.interface import Change, Ledger, LedgerError, UnreadableError
 from counterfoil.ledger.rows import change_for
 from counterfoil.operations.evidence import Evidence
 from counterfoil.operations.operation import Operation
@@ -187,9 +186,13 @@ class Journal:
         """Go on until each record is stored or dropped, or the ledger fails."""
         try:
             while records:
-                for record in islice(records, _MAX_BATCH):
-                    if record.stale:
-                        await self._rebase(record)
+                for record in records[:_MAX_BATCH]:
+                    try:
+                        if record.stale:
+                            await self._rebase(record)
+                    except UnreadableError as error:  # The others of the batch go on.
+                        records.remove(record)
+                        self._fail(record, error)
                 records = await self._commit(records)
         except Exception as error:
             failure = error if isinstance(error, LedgerError) else self._unexpected(error)
@@ -242,21 +245,22 @@ class Journal:
 
     async def _rebase(self, record: Record) -> None:
         record.stale = False
-        history = await self._ledger.history(record.operation.id)
-        if history is None:
+        found = await self._ledger.since(record.operation.id, record.saved)
+        if found is None:
             # Pruned, or its creation was refused. Only a read is created without a decision.
             if record.saved or record.operation.effect != "read":
                 record.unsaved.clear()
             return
         # A commit that raised may have landed all the same.
+        operation, added = found
         landed = 0
-        for stored, ours in zip(history.evidence[record.saved :], record.unsaved, strict=False):
+        for stored, ours in zip(added, record.unsaved, strict=False):
             if stored != ours:
                 break
             landed += 1
         record.mark_saved(landed)
-        record.operation = history.operation
-        record.saved = history.operation.sequence
+        record.operation = operation
+        record.saved = operation.sequence
         for evidence in record.unsaved:
             apply(record.operation, evidence)
 
@@ -266,6 +270,8 @@ class Journal:
             record.unsaved.clear()
         record.decision = False
         self._report(record, len(record.callbacks), error)
+        if isinstance(error, UnreadableError):  # Waiting does not mend a record.
+            return
         # Reads go on while the ledger is down. Keeping them all would know no bound.
         if record.unsaved and record.operation.effect != "read":
             self.save_soon(record, _RETRY_S)

@@ -15,6 +15,16 @@ class LedgerError(CounterfoilError):
     """The ledger cannot be opened, read or written. A commit that raises it may have landed."""
 
 
+class UnreadableError(LedgerError):
+    """One operation's record cannot be read. The rest of the ledger can."""
+
+    def __init__(self, operation_id: str, cause: object) -> None:
+        super().__init__(
+            f"Operation {operation_id} cannot be read ({cause}). If a newer counterfoil wrote it,"
+            " upgrade this one. Otherwise its record is damaged: restore a backup."
+        )
+
+
 def newer_format(location: object, found: int, newest: int) -> LedgerError:
     return LedgerError(
         f"The ledger {location} has format {found}, which is newer than this counterfoil reads"
@@ -62,6 +72,8 @@ class History(msgspec.Struct):
     evidence: list[Evidence]
     payloads: dict[int, bytes]
     """JSON by the sequence of its evidence. The arguments are at 1. Empty once they expire."""
+    stored_evidence: bytes = b""
+    """As in a `Change`, so with any fields that a newer release added."""
 
     @property
     def arguments(self) -> bytes | None:
@@ -96,7 +108,14 @@ class Query(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Ledger(Protocol):
-    """Every method raises `LedgerError` when the store fails, and none blocks the event loop."""
+    """Every method raises `LedgerError` when the store fails, and none blocks the event loop.
+
+    A read of one operation raises `UnreadableError` if its record is damaged or too new. A listing
+    leaves that operation out, and goes on.
+    """
+
+    unreadable: dict[str, str]
+    """By id, what is wrong with each such operation that has been met."""
 
     location: str
     """Where it is, for messages. It holds no password."""
@@ -125,6 +144,11 @@ class Ledger(Protocol):
     async def get(self, operation_id: str) -> Operation | None: ...
 
     async def history(self, operation_id: str) -> History | None: ...
+
+    async def since(
+        self, operation_id: str, sequence: int
+    ) -> tuple[Operation, list[Evidence | None]] | None:
+        """The operation, and its evidence after `sequence`. An entry of a newer kind is None."""
 
     async def histories(self, after_id: str, limit: int) -> list[History]:
         """The next operations by ascending id, for going through them all."""

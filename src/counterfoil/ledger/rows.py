@@ -1,11 +1,11 @@
-"""The stored form of an operation, the same in every ledger."""
+"""The stored form of an operation, the same in every ledger. Bad bytes raise ValueError."""
 
 from collections.abc import Sequence
 
 import msgspec
 
 from counterfoil import rawjson
-from counterfoil.ledger.interface import Change, History, LedgerError
+from counterfoil.ledger.interface import Change, History
 from counterfoil.operations.evidence import Evidence, Outcome
 from counterfoil.operations.operation import Operation
 
@@ -13,6 +13,8 @@ _OUTCOME_NAMES = {outcome: outcome.value for outcome in Outcome}  # `value` is a
 _encode = msgspec.json.Encoder().encode
 _decode_operation = msgspec.json.Decoder(Operation).decode
 _decode_evidence = msgspec.json.Decoder(list[Evidence]).decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_KNOWN_FIELDS = frozenset(Operation.__struct_fields__)
 
 
 def change_for(
@@ -41,33 +43,42 @@ def change_for(
         guard,
         slot,
         None if operation.key_passed_on else operation.key_digest,
-        _encode(operation),
+        _encode(operation) if operation.newer_fields is None else state_of(operation),
         _encode(evidence)[1:-1] + b",",
         bodies,
         operation,
     )
 
 
+def state_of(operation: Operation) -> bytes:
+    known = _decode_fields(_encode(msgspec.structs.replace(operation, newer_fields=None)))
+    return _encode(known | (operation.newer_fields or {}))
+
+
 def read_operation(state: bytes) -> Operation:
-    try:
-        return _decode_operation(state)
-    except (msgspec.DecodeError, ValueError) as error:
-        raise _damaged(state, error) from error
+    operation, fields = _decode_operation(state), _decode_fields(state)
+    if not _KNOWN_FIELDS.issuperset(fields):
+        operation.newer_fields = {n: value for n, value in fields.items() if n not in _KNOWN_FIELDS}
+    return operation
 
 
 def read_history(state: bytes, evidence: bytes, payloads: bytes | None) -> History:
+    bodies = rawjson.members(b"{%b}" % payloads[:-1]) if payloads else {}
+    return History(
+        read_operation(state),
+        _decode_evidence(b"[%b]" % evidence[:-1]),
+        {int(sequence): bytes(body) for sequence, body in bodies.items()},
+        evidence,
+    )
+
+
+def read_evidence_after(evidence: bytes, sequence: int) -> list[Evidence | None]:
+    entries = msgspec.json.decode(b"[%b]" % evidence[:-1], type=list[msgspec.Raw])
+    return [_read_if_known(entry) for entry in entries[sequence:]]
+
+
+def _read_if_known(entry: msgspec.Raw) -> Evidence | None:
     try:
-        bodies = rawjson.members(b"{%b}" % payloads[:-1]) if payloads else {}
-        return History(
-            _decode_operation(state),
-            _decode_evidence(b"[%b]" % evidence[:-1]),
-            {int(sequence): bytes(body) for sequence, body in bodies.items()},
-        )
-    except (msgspec.DecodeError, ValueError) as error:
-        raise _damaged(state, error) from error
-
-
-def _damaged(state: bytes, error: Exception) -> LedgerError:
-    # The state begins with the operation's id, and holds no payload.
-    start = state[:45].decode(errors="replace")
-    return LedgerError(f"The ledger's record {start}... is damaged ({error}). Restore a backup.")
+        return msgspec.json.decode(entry, type=Evidence)
+    except msgspec.ValidationError:
+        return None

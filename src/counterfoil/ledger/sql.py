@@ -1,12 +1,25 @@
 """The part of a `Ledger` that is the same SQL on SQLite and PostgreSQL."""
 
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
 from counterfoil.ledger.filters import where_clause
-from counterfoil.ledger.interface import History, Query
-from counterfoil.ledger.rows import read_history, read_operation
+from counterfoil.ledger.interface import History, Query, UnreadableError
+from counterfoil.ledger.rows import read_evidence_after, read_history, read_operation
 from counterfoil.ledger.sessions import Run
+from counterfoil.operations.evidence import Evidence
 from counterfoil.operations.operation import Operation
 
-_HISTORIES = "SELECT state, evidence, payloads FROM operations"
+log = logging.getLogger(__name__)
+
+Found = TypeVar("Found")
+
+_STATE = "id, sequence, state"
+_HISTORY = f"{_STATE}, evidence, payloads"
 _SET_NOTE = "INSERT INTO notes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET text = excluded.text"
 
 
@@ -15,6 +28,7 @@ class SqlLedger:
 
     def __init__(self, read: Run, write: Run, placeholder: str) -> None:
         self._read, self._write, self._placeholder = read, write, placeholder
+        self.unreadable: dict[str, str] = {}
 
     async def get(self, operation_id: str) -> Operation | None:
         return await self._one("id = ?", operation_id)
@@ -27,21 +41,35 @@ class SqlLedger:
         return await self._one("guard = ? ORDER BY id || '' DESC LIMIT 1", fingerprint)
 
     async def history(self, operation_id: str) -> History | None:
-        rows = await self._read(f"{_HISTORIES} WHERE id = ?", operation_id)
-        return read_history(*rows[0]) if rows else None
+        rows = await self._read(f"SELECT {_HISTORY} FROM operations WHERE id = ?", operation_id)
+        return self._history(*rows[0]) if rows else None
+
+    async def since(
+        self, operation_id: str, sequence: int
+    ) -> tuple[Operation, list[Evidence | None]] | None:
+        sql = f"SELECT {_STATE}, evidence FROM operations WHERE id = ?"
+        for *row, evidence in await self._read(sql, operation_id):
+            with self._reading(operation_id):
+                return self._operation(*row), read_evidence_after(evidence, sequence)
+        return None
 
     async def histories(self, after_id: str, limit: int) -> list[History]:
-        rows = await self._read(f"{_HISTORIES} WHERE id > ? ORDER BY id LIMIT ?", after_id, limit)
-        return [read_history(*row) for row in rows]
+        sql = f"SELECT {_HISTORY} FROM operations WHERE id > ? ORDER BY id LIMIT ?"
+
+        def page(last_id: str | None, count: int) -> Awaitable[list[Any]]:
+            return self._read(sql, last_id or after_id, count)
+
+        return await _readable(page, self._history, limit)
 
     async def count(self) -> int:
         return int((await self._read("SELECT count(*) FROM operations"))[0][0])
 
     async def select(self, query: Query) -> list[Operation]:
-        where, values = where_clause(query, self._placeholder)
-        sql = f"SELECT state FROM operations WHERE {where} ORDER BY id DESC LIMIT ? OFFSET ?"
-        rows = await self._read(sql, *values, query.limit, query.skip)
-        return [read_operation(state) for (state,) in rows]
+        return await self._select(_STATE, self._operation, query)
+
+    async def select_histories(self, query: Query, *, payloads: bool = True) -> list[History]:
+        columns = _HISTORY if payloads else f"{_STATE}, evidence, NULL"
+        return await self._select(columns, self._history, query)
 
     async def pending(self) -> list[tuple[str, str, int]]:
         # SQLite uses a partial index only when its own condition is spelled out.
@@ -64,5 +92,60 @@ class SqlLedger:
             await self._write(_SET_NOTE, name, text)
 
     async def _one(self, condition: str, value: str) -> Operation | None:
-        rows = await self._read(f"SELECT state FROM operations WHERE {condition}", value)
-        return read_operation(rows[0][0]) if rows else None
+        rows = await self._read(f"SELECT {_STATE} FROM operations WHERE {condition}", value)
+        return self._operation(*rows[0]) if rows else None
+
+    async def _select(self, columns: str, read: Callable[..., Found], query: Query) -> list[Found]:
+        def page(last_id: str | None, count: int) -> Awaitable[list[Any]]:
+            rest = query if last_id is None else replace(query, before_id=last_id, skip=0)
+            where, values = where_clause(rest, self._placeholder)
+            sql = f"SELECT {columns} FROM operations WHERE {where} ORDER BY id DESC"
+            return self._read(f"{sql} LIMIT ? OFFSET ?", *values, count, rest.skip)
+
+        return await _readable(page, read, query.limit)
+
+    def _operation(self, operation_id: str, sequence: int, state: bytes) -> Operation:
+        with self._reading(operation_id):
+            operation = read_operation(state)
+            _check_row(operation, operation_id, sequence)
+        return operation
+
+    def _history(self, operation_id: str, sequence: int, *stored: bytes) -> History:
+        with self._reading(operation_id):
+            history = read_history(*stored)
+            _check_row(history.operation, operation_id, sequence)
+        return history
+
+    @contextmanager
+    def _reading(self, operation_id: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, RecursionError) as cause:
+            error = UnreadableError(operation_id, cause)
+            if operation_id not in self.unreadable:
+                log.warning("%s", error)
+            self.unreadable[operation_id] = str(error)
+            raise error from cause
+
+
+def _check_row(operation: Operation, operation_id: str, sequence: int) -> None:
+    # A change to such a row would lose its compare-and-set, and be tried again for ever.
+    if (operation.id, operation.sequence) != (operation_id, sequence):
+        raise ValueError("its state has another id or sequence than its row")
+
+
+async def _readable(
+    page: Callable[[str | None, int], Awaitable[list[Any]]], read: Callable[..., Found], limit: int
+) -> list[Found]:
+    """Reads on past the rows that it leaves out, since a short list tells a caller of the end."""
+    found: list[Found] = []
+    last_id = None
+    while wanted := limit - len(found):
+        rows = await page(last_id, wanted)
+        for row in rows:
+            with suppress(UnreadableError):
+                found.append(read(*row))
+        if len(rows) < wanted:
+            break
+        last_id = rows[-1][0]
+    return found

@@ -12,10 +12,8 @@ import msgspec
 from counterfoil import rawjson
 from counterfoil.ledger.interface import Change, History, Ledger, LedgerError, newer_format
 from counterfoil.ledger.pruning import PRUNING_NOTE, note_pruning
-from counterfoil.ledger.rows import change_for
+from counterfoil.ledger.rows import change_for, read_history, state_of
 from counterfoil.ledger.sessions import StoredSession
-from counterfoil.operations.evidence import Evidence
-from counterfoil.operations.operation import Operation
 
 FORMAT = 1
 _PAGE = 200
@@ -30,9 +28,16 @@ class _Start(_Line, tag="counterfoil-ledger"):
 
 
 class _Operation(_Line, tag="operation"):
-    operation: Operation
-    evidence: list[Evidence]
+    """Plain JSON, so that the fields of a newer release come along."""
+
+    operation: dict[str, Any]
+    evidence: list[dict[str, Any]]
     payloads: dict[int, str]
+
+    def history(self) -> History:
+        """Without the payloads. Raises ValueError for what a ledger could not read back."""
+        evidence = msgspec.json.encode(self.evidence)[1:-1] + b","
+        return read_history(msgspec.json.encode(self.operation), evidence, None)
 
 
 class _Note(_Line, tag="note"):
@@ -86,7 +91,8 @@ async def each_history(ledger: Ledger) -> AsyncIterator[History]:
 async def entries_of(ledger: Ledger) -> AsyncIterator[Entry]:
     async for history in each_history(ledger):
         payloads = {sequence: _text(body) for sequence, body in history.payloads.items()}
-        yield _Operation(history.operation, history.evidence, payloads)
+        evidence = msgspec.json.decode(b"[%b]" % history.stored_evidence[:-1])
+        yield _Operation(msgspec.json.decode(state_of(history.operation)), evidence, payloads)
     for name, text in (await ledger.notes()).items():
         yield _Note(name, text)
     for session in await ledger.sessions.all():
@@ -150,13 +156,13 @@ async def store(ledger: Ledger, entries: AsyncIterable[Entry]) -> Stored:
 
 
 async def _store_operations(ledger: Ledger, page: list[_Operation], stored: Stored) -> None:
-    applied = await ledger.commit([*map(_change, page)])
-    for entry, won in zip(page, applied, strict=True):
-        name = f"Operation {entry.operation.id}"
+    changes = [*map(_change, page)]
+    for entry, change, won in zip(page, changes, await ledger.commit(changes), strict=True):
+        name = f"Operation {change.id}"
         if won:
             stored.added += 1
-        elif history := await ledger.history(entry.operation.id):
-            stored.compare(name, history.evidence, entry.evidence)
+        elif history := await ledger.history(change.id):
+            stored.compare(name, history.evidence, entry.history().evidence)
         else:
             raise LedgerError(
                 f"{name} has a key that another operation in {ledger.location} has."
@@ -174,10 +180,12 @@ async def _store_note(ledger: Ledger, entry: _Note) -> bool:
 
 
 def _change(entry: _Operation) -> Change:
+    history = entry.history()
     # Exclusiveness only decides a race between two creations, and this one's is long over.
-    entry.operation.exclusive = False
+    history.operation.exclusive = False
     payloads = [(sequence - 1, _bytes(text)) for sequence, text in entry.payloads.items()]
-    return change_for(entry.operation, entry.evidence, payloads)
+    change = change_for(history.operation, history.evidence, payloads)
+    return msgspec.structs.replace(change, evidence=history.stored_evidence)
 
 
 async def _store_session(ledger: Ledger, entry: _Session) -> bool:
@@ -203,10 +211,7 @@ def _read_line(text: str, place: str) -> Any:
     try:
         line = msgspec.convert(rawjson.loads(_bytes(text)), _Start | Entry | _End, str_keys=True)
         if isinstance(line, _Operation):
-            # What is stored must read back, which a NaN or a lone surrogate would not.
-            msgspec.json.decode(msgspec.json.encode(line.operation), type=Operation)
-            msgspec.json.decode(msgspec.json.encode(line.evidence), type=list[Evidence])
-            if not 0 < line.operation.sequence == len(line.evidence):
+            if not 0 < line.history().operation.sequence == len(line.evidence):
                 raise ValueError("its evidence is incomplete")
             for payload in line.payloads.values():
                 rawjson.elements(b"[%b]" % _bytes(payload))

@@ -84,6 +84,8 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
     """The explicit key now names the operation that follows this one."""
     contradicted: int = 0
     """The evidence that contradicts the settled outcome, or 0."""
+    newer_fields: dict[str, msgspec.Raw] | None = None
+    """Those that a newer release added. The ledger writes them back as they are."""
 
     @property
     def trace_id(self) -> str:
