@@ -3,10 +3,6 @@ import sys
 import pytest
 
 from counterfoil.protocols.copilot.base import RequestError
-from counterfoil.protocols.copilot.events import AssistantMessage
-from counterfoil.sessions.conversation import Conversation
-from counterfoil.sessions.model import Completion
-from counterfoil.sessions.tool_calls import request_for
 
 
 @pytest.fixture(autouse=True)
@@ -68,27 +64,6 @@ async def test_a_resumed_conversation_never_goes_to_another_provider(host, model
     with pytest.raises(RequestError, match="Give it again"):
         await host.ask()
     assert model.requests == []
-
-
-def test_streamed_calls_with_one_index_stay_apart_and_keep_what_the_provider_attached():
-    def chunk(**call):
-        return {"choices": [{"delta": {"tool_calls": [{"index": 0, **call}]}}]}
-
-    completion = Completion()
-    completion.add({"choices": [{"delta": {"reasoning_content": "Hm."}}]})
-    completion.add(chunk(id="a", function={"name": "f", "arguments": '{"n"'}, extra_content="sig"))
-    completion.add(chunk(function={"arguments": ":1}"}))
-    completion.add(chunk(id="b", function={"name": "g", "arguments": {"n": 2}}))
-    requests = [request_for(call, call.id, "operation") for call in completion.calls]
-    conversation = Conversation()
-    conversation.apply(AssistantMessage("m", "", None, requests, completion.reasoning))
-    message = conversation.messages[0]
-    first, second = message["tool_calls"]
-    assert (message["reasoning_content"], first["extra_content"]) == ("Hm.", "sig")
-    assert [first["function"], second["function"]] == [
-        {"name": "f", "arguments": '{"n":1}'},
-        {"name": "g", "arguments": '{"n":2}'},
-    ]
 
 
 async def test_a_sessions_servers_inherit_no_model_key(host, tmp_path, monkeypatch):

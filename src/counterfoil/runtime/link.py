@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from counterfoil import rawjson
 from counterfoil.protocols.copilot.base import REQUEST_CANCELLED, RequestError, read
 from counterfoil.protocols.copilot.events import CancelNotification
 from counterfoil.protocols.copilot.table import CANCEL_NOTIFICATION, EVENT_NOTIFICATION
@@ -33,7 +34,7 @@ class ClientLink:
         self, service: SessionService, token: str | None, on_end: Callable[["ClientLink"], None]
     ) -> None:
         self.peer = Peer(self, ContentLength())
-        self.connection = ClientLine(service, self._on_event, token)
+        self.connection = ClientLine(service, self._on_event, token, self._ask)
         self._on_end = on_end
         self._requests: dict[asyncio.Task[bytes], RequestId] = {}
         self._ending: asyncio.Task[None] | None = None
@@ -73,6 +74,14 @@ class ClientLink:
         if self.peer.congested and self.peer.unsent_bytes > MAX_UNREAD_BYTES:
             log.warning("A client has stopped reading its events, and is disconnected.")
             self.peer.close()
+
+    async def _ask(self, method: str, params: bytes) -> bytes:
+        request_id, reply = self.peer.request(method, params)
+        try:
+            return await reply
+        except asyncio.CancelledError:
+            self.peer.notify(CANCEL_NOTIFICATION, rawjson.dumps(CancelNotification(request_id)))
+            raise
 
     def _cancel(self, params: bytes) -> None:
         with suppress(ValueError):

@@ -4,17 +4,23 @@ from typing import Any
 
 from counterfoil import rawjson
 from counterfoil.protocols.copilot import events
+from counterfoil.sessions.model import SIGNED, ChatMessage
 
-ChatMessage = dict[str, Any]
+__all__ = ["ChatMessage", "assistant_message"]
 
 
 def assistant_message(event: events.AssistantMessage) -> ChatMessage | None:
-    message: ChatMessage = {"role": "assistant", "content": event.content}
+    """None for an answer with nothing in it, for which some providers refuse the whole history."""
+    if not (event.content.strip() or event.tool_requests):
+        return None
+    message: ChatMessage = {"role": "assistant", "content": event.content or None}
     if event.tool_requests:
-        message["content"] = event.content or None
         message["tool_calls"] = [_as_tool_call(request) for request in event.tool_requests]
-        if event.reasoning_text:  # a provider that gave it wants it back with the results
-            message["reasoning_content"] = event.reasoning_text
+    notes = event.counterfoil
+    if event.reasoning_text and (notes is None or notes.api == "completions"):
+        message["reasoning_content"] = event.reasoning_text  # DeepSeek wants it back.
+    if notes is not None and notes.signed:
+        message[SIGNED] = {"api": notes.api, "model": notes.model, "parts": notes.signed}
     return message
 
 

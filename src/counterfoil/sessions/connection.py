@@ -17,7 +17,7 @@ from counterfoil.protocols.copilot.base import (
 )
 from counterfoil.protocols.copilot.sessions import OpenParams, Options
 from counterfoil.protocols.copilot.table import METHODS
-from counterfoil.sessions.hosts import SessionClient
+from counterfoil.sessions.hosts import RequestSender, SessionClient
 from counterfoil.sessions.service import SessionService
 from counterfoil.sessions.session import OpenSession
 from counterfoil.sessions.settings import refuse_guards
@@ -49,11 +49,15 @@ class ClientLine:
     """
 
     def __init__(
-        self, service: SessionService, on_event: Callable[[bytes], None], token: str | None = None
+        self,
+        service: SessionService,
+        on_event: Callable[[bytes], None],
+        token: str | None = None,
+        request: RequestSender | None = None,
     ) -> None:
         self.service = service
         self.engine = service.shared.engine
-        self.client = SessionClient(on_event)
+        self.client = SessionClient(on_event, request)
         self.token = token
         self.connected = False
         """`connect` has succeeded."""

@@ -3,7 +3,7 @@
 import logging
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -20,12 +20,16 @@ MAX_INTERESTS = 1000
 
 _TOOL_NAME = re.compile(r"[^\s*?\[\]]{1,256}")
 
+RequestSender = Callable[[str, bytes], Awaitable[bytes]]
+"""Sends a client a request, and returns the result. Raises `RpcError` or `PeerClosedError`."""
+
 
 class SessionClient:
     """One connection, as sessions see it."""
 
-    def __init__(self, on_event: Callable[[bytes], None]) -> None:
+    def __init__(self, on_event: Callable[[bytes], None], request: RequestSender | None) -> None:
         self.on_event = on_event
+        self.request = request
         self.gone = False
 
 
@@ -38,6 +42,7 @@ class Host(msgspec.Struct):
     approves_all: bool
     interests: dict[str, str] = {}
     """Event types, by handle."""
+    gives_tokens: bool = False
 
 
 def host_from(settings: SessionSettings) -> Host:
@@ -52,7 +57,9 @@ def host_from(settings: SessionSettings) -> Host:
         tools[tool.name] = tool
     policy = {name: _policy_of(name, tool.metadata or {}) for name, tool in tools.items()}
     approves_all = bool(settings.counterfoil and settings.counterfoil.approve_all)
-    return Host(tools, policy, bool(settings.request_permission), approves_all)
+    host = Host(tools, policy, bool(settings.request_permission), approves_all)
+    host.gives_tokens = bool(settings.provider and settings.provider.has_bearer_token_provider)
+    return host
 
 
 def _policy_of(name: str, metadata: dict[str, Any]) -> PolicyFields:
@@ -75,6 +82,9 @@ class Hosts(dict[SessionClient, Host]):
 
     def tool(self, name: str) -> ToolDefinition | None:
         return next((h.tools[name] for h in reversed(self.values()) if name in h.tools), None)
+
+    def that(self, can: Callable[[Host], bool]) -> list[SessionClient]:
+        return [client for client, host in self.items() if can(host)]
 
     def need_asking(self) -> bool:
         hosts = self.values()

@@ -1,40 +1,43 @@
 """Puts a session's conversation to its model."""
 
+import uuid
 from collections.abc import Mapping
-from typing import Any
-
-import msgspec
 
 from counterfoil.protocols.copilot import events
 from counterfoil.protocols.copilot.sessions import SendParams
 from counterfoil.sessions.model import Completion
-from counterfoil.sessions.providers import endpoint_of, merge_headers
 from counterfoil.sessions.settings import system_prompt
 from counterfoil.sessions.state import SessionState
 from counterfoil.sessions.toolset import SessionTool
 
 
 async def ask_model(
-    session: SessionState, params: SendParams, offered: Mapping[str, SessionTool], message_id: str
+    session: SessionState, params: SendParams, offered: Mapping[str, SessionTool]
 ) -> Completion:
-    provider, model = session.model()
     system = system_prompt(session.settings.system_message)
     preamble = [{"role": "system", "content": system}] if system else []
-    optional: dict[str, Any] = {
-        "tools": [tool.as_function() for tool in offered.values()],
-        "reasoning_effort": session.settings.reasoning_effort,
-        "max_completion_tokens": int(provider.max_output_tokens or 0),
-    }
-    if shape := params.response_format:
-        schema = msgspec.to_builtins(shape.json_schema)
-        optional["response_format"] = {"type": shape.type, "json_schema": schema}
-    body = {"model": model, "messages": [*preamble, *session.conversation.messages]}
-    body |= {name: value for name, value in optional.items() if value}
-    endpoint = endpoint_of(provider, model)
-    endpoint.headers = merge_headers(endpoint.headers, params.request_headers)
+    deltas = _Deltas(session)
+    completion = await session.model.ask(
+        [*preamble, *session.conversation.messages],
+        params,
+        tools=[tool.as_function() for tool in offered.values()],
+        listener=deltas if session.settings.streaming else None,
+        shaped=True,
+    )
+    completion.message_id = deltas.message_id
+    return completion
 
-    def on_text(text: str) -> None:
-        session.emit(events.MessageDelta(message_id, text))
 
-    streaming = session.settings.streaming
-    return await session.shared.models.complete(endpoint, body, on_text if streaming else None)
+class _Deltas:
+    def __init__(self, session: SessionState) -> None:
+        self.message_id = str(uuid.uuid4())
+        self._session = session
+
+    def text(self, added: str) -> None:
+        if added:
+            self._session.emit(events.MessageDelta(self.message_id, added))
+
+    def retrying(self, why: str) -> None:
+        # A host joins deltas by their id, so the half answer must not share it with the whole one.
+        self.message_id = str(uuid.uuid4())
+        self._session.emit(events.TurnRetry(self._session.conversation.open_turn or "", why))

@@ -64,7 +64,6 @@ class SessionService:
             await self.alone(session_id, partial(step, session_id, client, given, check_wanted))
         finally:
             abandoned.set()
-        self.shared.models.warm_up()
         return session_id
 
     async def detach(self, client: SessionClient, session_id: str) -> None:

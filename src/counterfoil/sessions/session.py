@@ -41,11 +41,9 @@ class OpenSession(SessionState):
         """Start a session that has just been stored."""
         shadowed = self.configure(given, client)
         now, model = timestamp(time.time()), self.settings.model
-        self.emit(
-            events.SessionStart(
-                self.id, rules.FORMAT_VERSION, "counterfoil", __version__, now, model
-            )
-        )
+        start = events.SessionStart(self.id, rules.FORMAT_VERSION, "counterfoil", __version__, now)
+        start.selected_model, start.reasoning_effort = model, self.settings.reasoning_effort
+        self.emit(start)
         await self._announce(shadowed)
 
     async def resume(self, client: SessionClient, given: SessionSettings) -> None:
@@ -85,12 +83,12 @@ class OpenSession(SessionState):
             self.hosts[client] = host
             self.tools.declare(client)
         self.settings, self._is_new = settings, False
-        self._had_provider |= settings.provider is not None
+        self.model.had_provider |= settings.provider is not None
         self.tools.apply(settings, wishes)
         return wishes.shadowed
 
     async def store_settings(self) -> None:
-        stored = rules.to_stored(self.settings, had_provider=self._had_provider)
+        stored = rules.to_stored(self.settings, had_provider=self.model.had_provider)
         await self.log.amend(settings=stored)
 
     def leave(self, client: SessionClient) -> None:
@@ -102,6 +100,7 @@ class OpenSession(SessionState):
             self.tools.host.lose_all("the host left before it answered")
         host = self.hosts.pop(client)
         self.tools.declare(client)
+        self.requests.end_those_to(client)
         if host.asks_permission and not any(h.asks_permission for h in self.hosts.values()):
             self.permissions.end_all(NOBODY_ANSWERED)
         if not self.hosts.listen_for(HEADERS_REQUIRED):
@@ -137,7 +136,7 @@ class OpenSession(SessionState):
             raise
         # Another process may have changed them while this one had the session suspended.
         self.settings = rules.restore(self.settings, kept.settings)
-        self._had_provider |= kept.had_provider
+        self.model.had_provider |= kept.had_provider
         if not self._is_new:
             self.configure(SessionSettings())
         self._is_new = False
@@ -152,6 +151,7 @@ class OpenSession(SessionState):
             self.emit(events.SessionWarning("mcp", warning))
         await self.store_settings()
         await self.log.flush()
+        self.model.warm_up()
         if self.tools.states():
             self.shared.background.start(self._announce_servers())
 

@@ -12,7 +12,7 @@ from counterfoil.credentials.interface import HeaderProvider
 from counterfoil.engine import Engine, Naming
 from counterfoil.ledger.interface import Ledger
 from counterfoil.operations.policy import ServerPolicy
-from counterfoil.sessions.model import Models
+from counterfoil.sessions.providers import Models
 from counterfoil.sources.mcp.source import McpSource
 
 

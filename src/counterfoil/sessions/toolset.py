@@ -42,8 +42,7 @@ class SessionTool(msgspec.Struct, frozen=True):
         schema = self.definition.get("inputSchema")
         schema = {"type": "object", **(schema if isinstance(schema, dict) else {})}
         schema.setdefault("properties", {})  # some providers insist on it
-        function = {"name": self.name, "description": self.description, "parameters": schema}
-        return {"type": "function", "function": function}
+        return {"name": self.name, "description": self.description, "parameters": schema}
 
     @property
     def description(self) -> str:

@@ -89,16 +89,15 @@ class Turn:
 
     async def _round(self) -> bool:
         """Whether the model is to be asked again."""
-        session, prompt, message_id = self._session, self.prompts[-1], str(uuid.uuid4())
-        _, model = session.model()
+        session, prompt = self._session, self.prompts[-1]
         offered = await session.tools.offered(retry=self.response is None)
-        completion = await ask_model(session, prompt.params, offered, message_id)
+        completion = await ask_model(session, prompt.params, offered)
         requests = self._requests(completion)
-        message = events.AssistantMessage(message_id, completion.text, prompt.id, requests or None)
-        message.reasoning_text = completion.reasoning or None
-        self.response = session.emit(message)
+        self.response = session.emit(completion.as_event(prompt.id, requests))
         if usage := completion.usage:
-            session.emit(events.Usage(model, usage.prompt_tokens, usage.completion_tokens))
+            session.emit(
+                events.Usage(completion.model, usage.prompt_tokens, usage.completion_tokens)
+            )
         await session.log.flush()
         if not requests:
             return False

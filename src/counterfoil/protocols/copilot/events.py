@@ -13,6 +13,7 @@ from counterfoil.protocols.copilot.operations import OutcomeName
 from counterfoil.protocols.copilot.tools import McpPermission, PermissionResult, ToolPermission
 
 AbortReason = Literal["user_initiated", "remote_command", "user_abort", "autopilot_credit_limit"]
+ApiName = Literal["completions", "responses", "messages"]
 
 
 class Event(Message):
@@ -53,6 +54,7 @@ class SessionStart(Message):
     copilot_version: str
     start_time: str
     selected_model: str | None = None
+    reasoning_effort: str | None = None
 
 
 class SessionResume(Message):
@@ -113,12 +115,35 @@ class RequestedTool(Message):
     counterfoil: CallNotes | None = None
 
 
+class AnswerNotes(Message):
+    """Where an answer's reasoning came from, which decides where it is sent back."""
+
+    api: ApiName
+    model: str
+    signed: list[dict[str, Any] | None] | None = None
+    """Reasoning in the provider's own form, which it wants back unchanged."""
+
+
 class AssistantMessage(Message):
     message_id: str
     content: str
     originating_message_id: str | None = None
     tool_requests: list[RequestedTool] | None = None
     reasoning_text: str | None = None
+    counterfoil: AnswerNotes | None = None
+
+
+class TurnRetry(Message):
+    """The deltas so far are void. The answer begins again, under a new `messageId`."""
+
+    turn_id: str
+    reason: str | None = None
+
+
+class ModelChanged(Message):
+    new_model: str
+    previous_model: str | None = None
+    reasoning_effort: str | None = None
 
 
 class Usage(Message):

@@ -41,6 +41,10 @@ class Model(Message):
     name: str
     capabilities: dict[str, Any]
 
+    @classmethod
+    def named(cls, name: str) -> "Model":
+        return cls(name, name, {"supports": {}, "limits": {}})
+
 
 class ModelList(Message):
     models: list[Model]

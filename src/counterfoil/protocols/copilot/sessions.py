@@ -34,6 +34,7 @@ class Provider(Confidential):
     model_id: str | None = None
     wire_model: str | None = None
     max_output_tokens: float | None = None
+    max_prompt_tokens: float | None = None
     azure: AzureOptions | None = None
     has_bearer_token_provider: bool | None = None
     api_key_command: Any = None
@@ -86,6 +87,7 @@ class SessionSettings(Options):
     """Parameters of create and resume. On resume, an absent setting keeps its value."""
 
     session_id: str | None = None
+    client_name: str | None = None
     streaming: bool | None = None
     system_message: SystemMessage | None = None
     default_agent: DefaultAgent | None = None

@@ -56,8 +56,7 @@ async def auth_status(connection: ClientLine, params: Empty) -> server.AuthStatu
 @serves("models.list")
 async def list_models(connection: ClientLine, params: Empty) -> server.ModelList:
     model = model_from_environment()
-    capabilities: dict[str, object] = {"supports": {}, "limits": {}}
-    return server.ModelList([server.Model(model, model, capabilities)] if model else [])
+    return server.ModelList([server.Model.named(model)] if model else [])
 
 
 @serves("session.list")
