@@ -36,7 +36,10 @@ def test_the_table_and_the_handlers_name_the_same_methods():
         ({"streaming": "yes"}, r"Expected `bool \| null`, got `str` - at `\$.streaming`"),
         ({"counterfoil": {"maxRounds": 0}}, "maxRounds must be from 1"),
         ({"counterfoil": {"servers": {"desk": {"tols": {}}}}}, "did you mean 'tools'"),
-        ({"provider": {"baseUrl": "http://localhost", "apiKeyCommand": "get-key"}}, "not supported"),
+        (
+            {"provider": {"baseUrl": "http://localhost", "apiKeyCommand": "get-key"}},
+            "not supported",
+        ),
         ({"provider": {"baseUrl": "localhost:11434"}}, "http or https URL"),
     ],
 )

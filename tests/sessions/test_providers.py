@@ -79,3 +79,22 @@ async def test_a_sessions_servers_inherit_no_model_key(host, tmp_path, monkeypat
     await host.ask()
     assert "canary" not in (tmp_path / "plain").read_text()
     assert "'OPENAI_API_KEY': 'its'" in (tmp_path / "given").read_text()
+
+
+async def test_a_switch_of_model_lasts_and_leaves_the_old_models_settings_behind(host, model):
+    provider = {"baseUrl": model.url, "wireModel": "deployment"}
+    await host.create(provider=provider, reasoningEffort="high")
+    assert host.seen["session.start"][0]["reasoningEffort"] == "high"
+    await host.ask()
+    assert await host.call("session.model.switchTo", modelId="plain") == {"modelId": "plain"}
+    assert host.seen["session.model_change"] == [{"newModel": "plain", "previousModel": "scripted"}]
+    await host.ask()
+    await host.call("session.model.setReasoningEffort", reasoningEffort="low")
+    await host.call("session.detach")
+    await host.resume(model=None)
+    await host.ask()
+    asked = [(r.body["model"], r.body.get("reasoning_effort")) for r in model.requests]
+    assert asked == [("deployment", "high"), ("plain", None), ("plain", "low")]
+    current = await host.call("session.model.getCurrent")
+    assert current == {"modelId": "plain", "reasoningEffort": "low"}
+    assert [each["id"] for each in (await host.call("session.model.list"))["list"]] == ["plain"]

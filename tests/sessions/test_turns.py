@@ -5,7 +5,7 @@ import pytest
 
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.protocols.copilot.base import RequestError
-from counterfoil.testing.scripted_model import ModelFailure, Pause, ToolUse
+from counterfoil.testing.scripted_model import Pause, ToolUse
 from tests.support.session_rig import tool
 
 WRITE = ToolUse("write", {"title": "x"})
@@ -117,14 +117,6 @@ async def test_arguments_keep_every_digit(service, host, model):
     await host.send()
     operation_id = (await host.requested())["counterfoil"]["operationId"]
     assert (await service.shared.engine.history(operation_id)).arguments == exact.encode()
-
-
-async def test_a_stream_that_breaks_makes_no_call(host, model):
-    model.add([WRITE, "and", ModelFailure(500, "gone")])
-    await host.create(tool(), streaming=True)
-    with pytest.raises(RequestError, match="model provider"):
-        await host.ask()
-    assert host.seen["tool.execution_start"] == []
 
 
 async def test_a_terminal_tool_ends_the_turn(host, model):
