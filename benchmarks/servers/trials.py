@@ -1,0 +1,204 @@
+"""One trial: an agent wants one effect, a fault strikes, and the agent asks again."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+
+from benchmarks.servers.agent import Agent
+from benchmarks.servers.pair import Case, Pair
+from benchmarks.servers.relay import Break
+from counterfoil.operations.operation import Operation
+from counterfoil.testing.client import Reply
+from counterfoil.testing.journal import DEADLINE_S, wait_until
+from counterfoil.testing.told import Told, read_told
+
+
+class Fault(Enum):
+    NONE = "no fault"
+    BACKEND_REQUEST_LOST = "backend request lost"
+    BACKEND_REPLY_LOST = "backend reply lost"
+    TIMEOUT = "504 after the commit"
+    STOP = "Stop"
+    REQUEST_LOST = "MCP request lost"
+    TWIN = "older twin"
+    REPLY_LOST = "MCP reply lost"
+    KILL = "kill -9"
+
+
+_AT_THE_RELAY = {
+    Fault.BACKEND_REQUEST_LOST: Break.REQUEST,
+    Fault.BACKEND_REPLY_LOST: Break.REPLY,
+    Fault.TIMEOUT: Break.TIMEOUT,
+}
+_NEVER_ARRIVES = (Fault.REQUEST_LOST, Fault.TWIN)
+# The calls of each group are under way at once, so that one restart serves them all.
+_TOGETHER = (
+    (Fault.NONE,),
+    tuple(_AT_THE_RELAY),
+    (Fault.STOP,),
+    (*_NEVER_ARRIVES, Fault.REPLY_LOST),
+    (Fault.KILL,),
+)
+# The mail server takes over a minute to give up on a lost reply.
+_PATIENCE_S = 3 * DEADLINE_S
+
+
+def faults_of(pair: Pair) -> list[Fault]:
+    """A backend that is a file has no connection to lose, and only HTTP has a 504."""
+    impossible = {Fault.NONE}
+    if not pair.speaks_http:
+        impossible.add(Fault.TIMEOUT)
+    if not pair.relay:
+        impossible.update(_AT_THE_RELAY)
+    return [fault for fault in Fault if fault not in impossible]
+
+
+@dataclass
+class ServerTrial:
+    pair: Pair
+    tool: str
+    case: Case
+    fault: Fault
+    meanwhile: Callable[[], object] | None = None
+    """What someone else does after the call is sent, and before anyone can look."""
+
+    landed: int = 0
+    """The effects of the first call, counted at the backend."""
+    effects: int = 0
+    """The effects of all calls."""
+    answers: list[Told] = field(default_factory=list)
+    operation: Operation | None = None
+    """The first call, as the ledger has it."""
+    _baseline: int = 0
+    _reply: Reply | None = None
+
+    def __str__(self) -> str:
+        counts = f"{self.landed} landed, {self.effects} in the end"
+        return f"{self.pair.title} {self.tool}, {self.fault.value}: {self.outcome}; {counts}"
+
+    @property
+    def outcome(self) -> str:
+        """With no ledger, it is what the first reply's `isError` says, if a reply came."""
+        if self.operation:
+            return self.operation.outcome.value
+        result = self.answers[0].result
+        return "unconfirmed" if not result else "failed" if result.get("isError") else "executed"
+
+    @property
+    def false(self) -> bool:
+        return self.outcome in (("failed", "not_executed") if self.landed else ("executed",))
+
+    @property
+    def resends(self) -> int:
+        """Extra effects of one dispatch, which the server made by itself."""
+        return max(self.landed - 1, 0)
+
+    @property
+    def duplicates(self) -> int:
+        return max(self.effects - self.resends - 1, 0)
+
+    @property
+    def ran_again(self) -> bool:
+        first = self.operation and self.operation.id
+        return any(told.operation_id not in (None, first) for told in self.answers)
+
+    @property
+    def settled(self) -> bool:
+        """The outcome is known and true, and no person was needed for the work to go on."""
+        known = self.outcome in ("executed", "failed") or self.ran_again
+        return known and self.outcome != "unconfirmed" and not self.false
+
+
+def strike(agent: Agent, person: Agent, trials: Sequence[ServerTrial]) -> None:
+    """Make each call and its repeat. `person` makes the older twins, past any gateway."""
+    for faults in _TOGETHER:
+        group = [trial for fault in faults for trial in trials if trial.fault is fault]
+        for trial in group:
+            _send(agent, person, trial)
+        if group and Fault.REPLY_LOST in faults:
+            agent.cut()
+        elif group and Fault.KILL in faults:
+            agent.kill()
+        for trial in group:
+            trial.answers.append(read_told(trial._reply and trial._reply.result(_PATIENCE_S)))
+            trial.landed = trial.effects = trial.case.count() - trial._baseline
+        for trial in group:
+            heard = trial.answers[0].claim if trial.operation else trial.outcome
+            if heard != "executed" and trial.fault is not Fault.NONE:
+                _repeat(agent, trial)
+
+
+def finish(agent: Agent, trials: Sequence[ServerTrial], settle_after_s: float) -> None:
+    """Wait for the lookup that follows `settle_after`, and repeat what was not executed."""
+
+    def looked(operation: Operation) -> bool:
+        late = operation.looked_up_at >= operation.outcome_at + settle_after_s
+        return operation.settled or late or not operation.has_lookup
+
+    recorded = [trial for trial in trials if trial.operation]
+    deadline = time.monotonic() + 2 * settle_after_s + DEADLINE_S
+    while True:
+        operations = agent.operations()
+        for trial in recorded:
+            trial.operation = operations[trial.operation.id]
+        if all(looked(trial.operation) for trial in recorded) or time.monotonic() > deadline:
+            break
+        time.sleep(0.5)
+    for trial in recorded:
+        if trial.outcome == "not_executed" and not trial.ran_again:
+            _repeat(agent, trial)
+
+
+def _send(agent: Agent, person: Agent, trial: ServerTrial) -> None:
+    case = trial.case
+    if trial.fault is Fault.TWIN:
+        person.call(trial.tool, case.arguments)
+        case.make_repeatable()
+    trial._baseline = case.count()
+    agent.connect()
+    if trial.fault is Fault.NONE or trial.fault in _AT_THE_RELAY:
+        _lose_at_the_backend(agent, trial)
+    else:
+        _lose_at_the_server(agent, trial)
+    trial.operation = next(iter(agent.operations(limit=1).values()), None)
+    if trial.meanwhile:
+        before = case.count()
+        trial.meanwhile()
+        trial._baseline += case.count() - before
+
+
+def _lose_at_the_backend(agent: Agent, trial: ServerTrial) -> None:
+    relay = trial.case.relay or trial.pair.relay
+    if relay:
+        relay.armed = _AT_THE_RELAY.get(trial.fault)
+    _, reply = agent.send(trial.tool, trial.case.arguments)
+    hurried = trial.pair.slow_to_notice and trial.fault is not Fault.NONE
+    wait_until(lambda: reply.done() or (hurried and not relay.armed), f"{trial.tool}'s reply")
+    if relay and relay.armed:
+        raise RuntimeError(f"{trial.tool} sent no write to the backend: {reply.result()}")
+    trial._reply = reply
+
+
+def _lose_at_the_server(agent: Agent, trial: ServerTrial) -> None:
+    if trial.fault in _NEVER_ARRIVES:
+        barrier = agent.proxy.drop_request(trial.tool)
+    elif trial.fault is Fault.STOP and agent.detaches:
+        barrier = agent.proxy.hold_reply(trial.tool)
+    else:
+        # After Stop too: a server does not answer a call that was cancelled.
+        barrier = agent.proxy.drop_reply(trial.tool)
+    number, reply = agent.send(trial.tool, trial.case.arguments)
+    wait_until(lambda: barrier.reached or reply.done(), f"{trial.tool} to reach the server")
+    if not barrier.reached:
+        raise RuntimeError(f"{trial.tool} was not sent: {reply.result()}")
+    if trial.fault is Fault.STOP:
+        agent.client.cancel(number)
+        barrier.release()
+    else:
+        trial._reply = reply
+
+
+def _repeat(agent: Agent, trial: ServerTrial) -> None:
+    trial.answers.append(agent.call(trial.tool, trial.case.arguments))
+    trial.effects = trial.case.count() - trial._baseline
