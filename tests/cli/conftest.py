@@ -1,7 +1,11 @@
+import asyncio
+import json
 import subprocess
 import sys
 
 import pytest
+
+from tests.support.gateway import running_gateway, write_config
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +20,29 @@ def run():
         return done
 
     return run
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return tmp_path / "ledger.db"
+
+
+@pytest.fixture
+def ops(run, ledger):
+    async def ops(*arguments, **options):
+        done = await asyncio.to_thread(run, "ops", *arguments, "--ledger", ledger, **options)
+        return json.loads(done.stdout) if "--json" in arguments else done.stdout + done.stderr
+
+    return ops
+
+
+@pytest.fixture
+def gateway(desk, tmp_path, ledger):
+    def start(name="desk", **tools):
+        policy = {name: {"tools": desk.policy["tools"] | tools}}
+        config = write_config(tmp_path / "mcp.json", {name: desk.entry}, servers=policy)
+        return running_gateway(config, ledger)
+
+    yield start
+    desk.barriers.release_all()
+    desk.switch_lookup(on=True)

@@ -13,35 +13,9 @@ import pytest
 
 from counterfoil.cli.inert import inert, inert_cell
 from counterfoil.testing.journal import wait_until
-from tests.support.gateway import operation_of, running_gateway, write_config
+from tests.support.gateway import operation_of
 
 PLAIN = "create_plain_ticket"
-
-
-@pytest.fixture
-def ledger(tmp_path):
-    return tmp_path / "ledger.db"
-
-
-@pytest.fixture
-def ops(run, ledger):
-    async def ops(*arguments, **options):
-        done = await asyncio.to_thread(run, "ops", *arguments, "--ledger", ledger, **options)
-        return json.loads(done.stdout) if "--json" in arguments else done.stdout + done.stderr
-
-    return ops
-
-
-@pytest.fixture
-def gateway(desk, tmp_path, ledger):
-    def start(name="desk", **tools):
-        policy = {name: {"tools": desk.policy["tools"] | tools}}
-        config = write_config(tmp_path / "mcp.json", {name: desk.entry}, servers=policy)
-        return running_gateway(config, ledger)
-
-    yield start
-    desk.barriers.release_all()
-    desk.switch_lookup(on=True)
 
 
 async def leave_unconfirmed(gateway, desk, title, tool=PLAIN):
@@ -111,7 +85,7 @@ async def test_resolve_and_release(ops, gateway, desk, ledger):
         assert operation_of(await running.call(PLAIN, {"title": "resolve"}))["id"] == settled
         assert len(desk.tickets("resolve")) == 1
         assert "saw it, by ann" in await ops("show", settled)
-        again = await ops("resolve", settled, "--as", "not_executed", "--why", "x", code=1)
+        again = await ops("resolve", settled, "--as", "executed", "--why", "x", code=1)
         assert "already settled" in again
 
         held = await leave_unconfirmed(running, desk, "release")

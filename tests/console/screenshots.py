@@ -53,6 +53,16 @@ async def take(address, target):
         await page.screenshot(path=target / "narrow-detail.png")
         await page.keyboard.press("r")
         await page.screenshot(path=target / "narrow-resolve.png")
+        await page.keyboard.press("Escape")
+        for name, width in (("narrow-many", 390), ("many", 1360)):
+            await page.set_viewport_size({"width": width, "height": 860})
+            await page.goto(f"{address}#view=attention&last=between")
+            await page.reload()
+            await page.get_by_label("Select all").click()
+            await page.get_by_role("button", name="Resolve 4").wait_for()
+            await page.screenshot(path=target / f"{name}.png")
+            await page.keyboard.press("r")
+            await page.screenshot(path=target / f"{name}-resolve.png")
 
 
 async def main(target):

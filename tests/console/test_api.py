@@ -31,6 +31,10 @@ async def test_operations_are_found_and_decided(desk, tmp_path, ledger_location)
         held = await stopped_and_repeated(desk, gateway, "desk__create_plain_ticket", title)
         for text in ("DRUCKER", '\\ "Büro"', "100%_k", held[:18], held.replace("-", ""), "n_tick"):
             assert await found(text=text) == [held], text
+        for name in ("desk__{}", "mcp__desk__{}", "mcp_desk_{}", "desk-{}", "desk.{} büro drucker"):
+            assert await found(text=name.format("create_plain_ticket")) == [held], name
+        assert await found(text='"Drucker 100"') == [held]
+        assert await found(text='"100 Drucker"') == await found(text="Drucker toner") == []
         assert await found(text="100_kaputt") == await found(text="' OR 1=1 --\0") == []
         assert await found(outcome="executed", server="desk") == [done["id"]]
         assert await found(text="stopped") == []  # It is the name of a stored field.
@@ -57,6 +61,21 @@ async def test_operations_are_found_and_decided(desk, tmp_path, ledger_location)
         assert (resolved["outcome"], resolved["evidence"][-1]["by"]) == ("executed", "on-call")
         assert (await console.get("api/summary")).json()["reasons"] == {}
         assert (await console.get("api/operations/%00")).status_code == 404
+
+
+async def test_a_callers_key_finds_its_calls(desk, tmp_path, ledger_location):
+    async with (
+        desk_gateway(desk, tmp_path, ledger_location) as gateway,
+        running_console(ledger_location) as console,
+    ):
+        ids = []
+        for server, key in [("desk", "order 17"), ("urgent", "order 17"), ("desk", "order 18")]:
+            reply = await gateway.call(f"{server}__create_ticket", {"title": "k"}, key=key)
+            ids.append(operation_of(reply)["id"])
+        for text, wanted in (("order 17", [ids[1], ids[0]]), ("order 18", [ids[2]]), ("order", [])):
+            page = (await console.get("api/operations", params={"text": text})).json()
+            assert [row["id"] for row in page["operations"]] == wanted
+        assert (await console.get("api/operations?since=soon")).status_code == 400
 
 
 async def test_a_search_goes_stretch_by_stretch_and_misses_nothing(ledger_location, monkeypatch):

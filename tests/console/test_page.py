@@ -2,8 +2,7 @@
 
 import re
 
-import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from tests.console.large_ledger import fill
 from tests.support.console import (
@@ -13,25 +12,10 @@ from tests.support.console import (
     stopped_and_repeated,
 )
 from tests.support.gateway import operation_of
-from tests.support.programs import chromium
 
-expect.set_options(timeout=30_000)
 WIDEST = """Math.max(
     ...[...document.querySelectorAll("html, #detail, #activity")].map((pane) => pane.scrollWidth)
 )"""
-
-
-@pytest.fixture
-async def page():
-    path, errors = chromium(), []
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=path)
-        page = await browser.new_page(viewport={"width": 1300, "height": 900})
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda line: "Policy" in line.text and errors.append(line.text))
-        yield page
-        await browser.close()
-    assert errors == []
 
 
 async def test_a_person_settles_each_kind_of_operation_by_keyboard(page, desk, tmp_path):

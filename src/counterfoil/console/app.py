@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from starlette.applications import Starlette
@@ -17,17 +18,18 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from counterfoil import rawjson
-from counterfoil.app.lookups import look_up
+from counterfoil.app.settling import settle
 from counterfoil.console.activity import WINDOWS_S, activity
 from counterfoil.console.guard import OwnPageOnly
 from counterfoil.console.search import MAX_ATTENTION, Filters, find
-from counterfoil.engine import Engine, OperationError
+from counterfoil.engine import Engine
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.interface import History, LedgerError, Query
 from counterfoil.ledger.opening import is_postgres
-from counterfoil.operations.actions import Action, actions_of
+from counterfoil.ledger.reading import each_history, successor_of
+from counterfoil.operations.actions import Action, Decision, approval_has_expired
 from counterfoil.operations.evidence import MAX_DETAIL_CHARACTERS, Outcome
-from counterfoil.operations.operation import Operation
+from counterfoil.operations.times import TimeError
 from counterfoil.presentation.views import reason_of, view_detail, view_row
 
 # Named here because on Windows `mimetypes` reads the registry, which may call a script plain text.
@@ -38,14 +40,27 @@ _MEDIA_TYPES = {
     ".svg": "image/svg+xml",
 }
 _MAX_BODY_BYTES = 64 * 1024
+# The page selects no more than this, and their ids fit into a request.
+_MAX_SELECTED = 500
 
 
-class Decision(msgspec.Struct, forbid_unknown_fields=True):
+class Asked(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     action: Action
-    seen: Outcome
-    """The outcome that the person was looking at."""
     outcome: Literal["executed", "not_executed"] | None = None
     why: Annotated[str, msgspec.Meta(max_length=MAX_DETAIL_CHARACTERS)] = ""
+
+
+class AskedOfOne(Asked):
+    seen: Outcome
+    """The outcome that the person was looking at."""
+
+
+class AskedOfMany(Asked):
+    seen: Annotated[
+        dict[Annotated[str, msgspec.Meta(pattern="^[0-9a-f-]{36}$")], Outcome],
+        msgspec.Meta(max_length=_MAX_SELECTED),
+    ]
+    """The same for each operation, by id."""
 
 
 def build_app(engine: Engine, token: str, *, by: str, config_files: Sequence[Path] = ()) -> ASGIApp:
@@ -59,6 +74,7 @@ def build_app(engine: Engine, token: str, *, by: str, config_files: Sequence[Pat
         Route("/api/operations", console.operations),
         Route("/api/operations/{id}", console.operation),
         Route("/api/operations/{id}/decisions", console.decide, methods=["POST"]),
+        Route("/api/decisions", console.decide_many, methods=["POST"]),
     ]
     handlers = dict.fromkeys((CounterfoilError, msgspec.DecodeError), _explain)
     return OwnPageOnly(Starlette(routes=routes, exception_handlers=handlers), token)
@@ -69,8 +85,8 @@ class _Console:
         self._engine, self._ledger = engine, engine.ledger
         self._by, self._config_files = by, config_files
         self._files = {f.name: f.read_bytes() for f in (files(__package__) / "static").iterdir()}
-        # Each lookup starts its server and ends it, so two must not share one.
-        self._lookup_turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        # A request for lookups starts its servers and ends them, so two must not share one.
+        self._looking_up = asyncio.Lock()
 
     async def file(self, request: Request) -> Response:
         name = request.path_params.get("name", "index.html")
@@ -99,48 +115,59 @@ class _Console:
 
     async def operations(self, request: Request) -> Response:
         page = await find(self._ledger, msgspec.convert(dict(request.query_params), Filters))
-        histories = (await self._ledger.history(operation.id) for operation in page.operations)
-        rows = [view_row(history) async for history in histories if history is not None]
+        rows = await self._rows([operation.id for operation in page.operations])
         return _json({"operations": rows, "before": page.before})
 
     async def operation(self, request: Request) -> Response:
-        """With `known`, the count of evidence that the page has, it is empty until that grows."""
+        """With `known`, the version that the page has, it is empty until there is another."""
         history = await self._history(request)
-        if request.query_params.get("known") == str(history.operation.sequence):
+        successor = await successor_of(self._ledger, history)
+        if request.query_params.get("known") == _version(history, successor):
             return Response(status_code=204)
-        return _json(view_detail(history))
+        return _detail(history, successor)
 
     async def decide(self, request: Request) -> Response:
-        decision = msgspec.json.decode(await _read_body(request), type=Decision)
-        operation = (await self._history(request)).operation
-        if operation.outcome is not decision.seen or decision.action not in actions_of(operation):
-            raise OperationError("Nothing was done: the operation has changed. Look at it again.")
-        await self._carry_out(decision, operation)
-        return _json(view_detail(await self._history(request)))
+        asked = msgspec.json.decode(await _read_body(request), type=AskedOfOne)
+        operation_id = (await self._history(request)).operation.id
+        if errors := await self._settle(asked, {operation_id: asked.seen}):
+            raise errors[operation_id]
+        history = await self._history(request)
+        return _detail(history, await successor_of(self._ledger, history))
 
-    async def _carry_out(self, decision: Decision, operation: Operation) -> None:
-        engine, by = self._engine, self._by
-        match decision.action:
-            case "lookup":
-                async with self._lookup_turns[operation.scope]:
-                    await look_up(engine, operation, self._config_files)
-            case "resolve":
-                if decision.outcome is None:
-                    raise HTTPException(400, "Say whether it is executed or not_executed.")
-                outcome = Outcome(decision.outcome)
-                await engine.resolve(operation.id, outcome, by=by, why=decision.why)
-            case "release" | "approve":
-                await engine.release(operation.id, by=by)
-            case "deny":
-                await engine.deny(operation.id, by=by)
-            case "stop":
-                await engine.halt(operation.id, by=by)
+    async def decide_many(self, request: Request) -> Response:
+        asked = msgspec.json.decode(await _read_body(request), type=AskedOfMany)
+        errors = await self._settle(asked, asked.seen)
+        left = {operation_id: str(error) for operation_id, error in errors.items()}
+        return _json({"operations": await self._rows(list(asked.seen)), "left": left})
+
+    async def _settle(self, asked: Asked, seen: dict[str, Outcome]) -> dict[str, CounterfoilError]:
+        if asked.action in ("resolve", "correct") and asked.outcome is None:
+            raise HTTPException(400, "Say whether it is executed or not_executed.")
+        outcome = None if asked.outcome is None else Outcome(asked.outcome)
+        decision = Decision(action=asked.action, by=self._by, outcome=outcome, why=asked.why)
+        async with self._looking_up if asked.action == "lookup" else nullcontext():
+            return await settle(self._engine, decision, seen, self._config_files)
+
+    async def _rows(self, ids: list[str]) -> list[dict[str, Any]]:
+        histories = each_history(self._ledger, Query(ids=tuple(ids)))
+        return [view_row(history, time.time()) async for history in histories]
 
     async def _history(self, request: Request) -> History:
         history = await self._engine.history(request.path_params["id"])
         if history is None:
             raise HTTPException(404, "There is no such operation. It may have been pruned.")
         return history
+
+
+def _version(history: History, successor: str | None) -> str:
+    """All that can change what is shown of an operation."""
+    expired = approval_has_expired(history.operation, time.time())
+    return f"{history.operation.sequence} {expired} {successor}"
+
+
+def _detail(history: History, successor: str | None) -> Response:
+    more = {"successor": successor, "version": _version(history, successor)}
+    return _json(view_detail(history, time.time()) | more)
 
 
 async def _read_body(request: Request) -> str:
@@ -159,5 +186,5 @@ def _json(value: object) -> Response:
 async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, msgspec.DecodeError):
         return PlainTextResponse(f"The request cannot be used: {error}.", 400)
-    status = 503 if isinstance(error, LedgerError) else 409
+    status = 503 if isinstance(error, LedgerError) else 400 if isinstance(error, TimeError) else 409
     return PlainTextResponse(str(error).encode(errors="replace"), status)

@@ -5,6 +5,7 @@ The page goes on from there. A short read also never holds up a gateway's checkp
 """
 
 import re
+import time
 from typing import Literal, NamedTuple
 from uuid import UUID
 
@@ -13,7 +14,9 @@ from msgspec.structs import replace
 
 from counterfoil.ledger.interface import Ledger, Query
 from counterfoil.operations.evidence import Outcome, storable
+from counterfoil.operations.identity import key_digests
 from counterfoil.operations.operation import Operation
+from counterfoil.operations.times import id_at
 from counterfoil.presentation.views import Reason, reason_of
 
 PAGE = 50
@@ -31,6 +34,8 @@ class Filters(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     server: str | None = None
     tool: str | None = None
     principal: str | None = None
+    since: str | None = None
+    until: str | None = None
     text: str | None = None
     before: str | None = None
 
@@ -42,10 +47,13 @@ class Page(NamedTuple):
 
 
 async def find(ledger: Ledger, filters: Filters) -> Page:
+    now = time.time()
+    ends = _clean(filters.before), filters.until and id_at(filters.until, now)
     indexed = Query(
         outcome=filters.outcome,
         needs_attention=filters.attention is not None,
-        before_id=_clean(filters.before),
+        before_id=min(filter(None, ends), default=None),
+        after_id=id_at(filters.since, now) if filters.since else None,
     )
     query = replace(
         indexed,
@@ -63,11 +71,21 @@ async def find(ledger: Ledger, filters: Filters) -> Page:
     # Most views fill their page from the newest few, and then the stretch need not be measured.
     for length in (PAGE * 10, stretch):
         edge = await ledger.select(replace(indexed, skip=length - 1, limit=2))
-        last, beyond = (edge[0].id, edge[1].id) if len(edge) == 2 else (None, None)
-        page = _page(await ledger.select(replace(query, after_id=beyond)), filters, last)
+        last, beyond = (edge[0].id, edge[1].id) if len(edge) == 2 else (None, query.after_id)
+        found = await _select(ledger, replace(query, after_id=beyond))
+        page = _page(found, filters, last)
         if len(page.operations) == PAGE or last is None:
             break
     return page
+
+
+async def _select(ledger: Ledger, query: Query) -> list[Operation]:
+    """The text may be a caller's key. Only its digest is stored, which differs by scope."""
+    if query.text is not None:
+        samples = await ledger.keyed_samples(replace(query, text=None))
+        digests = {digest for sample in samples for digest in key_digests(sample, query.text)}
+        query = replace(query, key_digests=tuple(digests))
+    return await ledger.select(query)
 
 
 async def _named_by_id(ledger: Ledger, query: Query) -> list[Operation]:

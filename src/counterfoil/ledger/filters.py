@@ -1,7 +1,8 @@
 """Turns a `Query` into SQL that SQLite and PostgreSQL both answer from their indexes."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 from counterfoil.ledger.interface import Query
 from counterfoil.operations.evidence import Outcome
@@ -12,12 +13,22 @@ _JSON_LIKE = {
     "%s": "encode({}, 'escape') COLLATE \"C\""
     " ILIKE encode(convert_to(%s, 'UTF8'), 'escape') ESCAPE '!'",
 }
-_NAMES_LIKE = "lower(server || '.' || tool || ' ' || principal) LIKE lower({}) ESCAPE '!'"
+_AMONG = {
+    "?": "{} IN (SELECT value FROM json_each(?))",
+    "%s": "{} = ANY (ARRAY(SELECT json_array_elements_text(%s::json)))",
+}
+_NAMES_LIKE = (
+    "lower(replace(server || '.' || tool, '__', '_') || ' ' || principal) LIKE lower({}) ESCAPE '!'"
+)
 _LITERALLY = str.maketrans({special: f"!{special}" for special in "!%_"})
+_WORD = re.compile(r'"([^"]+)"|([^\s"]+)')
+_MAX_WORDS = 20
+
+_Test = tuple[str, list[str]]
+"""A condition, and the values for its placeholders."""
 
 
-def where_clause(query: Query, placeholder: str) -> tuple[str, list[str]]:
-    """The condition, and the values for its placeholders."""
+def where_clause(query: Query, placeholder: str) -> _Test:
     prefix_end = None if query.id_prefix is None else query.id_prefix + "~"
     comparisons = {
         "outcome =": query.outcome and query.outcome.value,
@@ -39,19 +50,44 @@ def where_clause(query: Query, placeholder: str) -> tuple[str, list[str]]:
         conditions.append("attention")
     if query.interrupted:
         conditions.append("interrupted")
-    values = list(given.values())
+    tests = [(" AND ".join(conditions) or "TRUE", list(given.values()))]
+    if query.ids is not None:
+        tests.append(_among("id", query.ids, placeholder))
+    if query.follows is not None:
+        tests.append(_json_has("state", f'"follows":"{query.follows}"', placeholder))
     if query.text is not None:
-        tests, patterns = zip(*_text_tests(query.text, placeholder), strict=True)
-        conditions.append(f"({' OR '.join(tests)})")
-        values += patterns
-    return " AND ".join(conditions) or "TRUE", values
+        tests.append(_joined("OR", _text_tests(query.text, query.key_digests, placeholder)))
+    return _joined("AND", tests)
 
 
-def _text_tests(text: str, placeholder: str) -> Iterator[tuple[str, str]]:
-    literal, json_like = text.translate(_LITERALLY), _JSON_LIKE[placeholder]
-    yield _NAMES_LIKE.format(placeholder), f"%{literal}%"
-    # Some writers of JSON escape what is not ASCII, and some do not.
-    for spelling in {json.dumps(literal, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}:
-        yield json_like.format("payloads"), f"%{spelling}%"
+def _text_tests(text: str, key_digests: tuple[str, ...], placeholder: str) -> Iterator[_Test]:
+    words = [quoted or bare for quoted, bare in _WORD.findall(text)][:_MAX_WORDS] or [text]
+    yield _joined("AND", (_joined("OR", _word_tests(word, placeholder)) for word in words))
     # Only a whole value of the state, such as a key or a trace id: its field names would match too.
-    yield json_like.format("state"), f"%:{json.dumps(literal, ensure_ascii=False)}%"
+    yield _json_has("state", f":{json.dumps(text, ensure_ascii=False)}", placeholder)
+    if key_digests:
+        yield _among("key", key_digests, placeholder)
+
+
+def _word_tests(word: str, placeholder: str) -> Iterator[_Test]:
+    # Clients show one tool as desk__create, desk-create or mcp_desk_create. In a pattern, `_`
+    # stands for any one character.
+    parts = re.split("__|[_-]", re.sub("^mcp__?(?=.)", "", word))
+    name = "_".join(part.translate(_LITERALLY) for part in parts)
+    yield _NAMES_LIKE.format(placeholder), [f"%{name}%"]
+    # Some writers of JSON escape what is not ASCII, and some do not.
+    for spelling in {json.dumps(word, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}:
+        yield _json_has("payloads", spelling, placeholder)
+
+
+def _json_has(column: str, text: str, placeholder: str) -> _Test:
+    return _JSON_LIKE[placeholder].format(column), [f"%{text.translate(_LITERALLY)}%"]
+
+
+def _among(column: str, values: tuple[str, ...], placeholder: str) -> _Test:
+    return _AMONG[placeholder].format(column), [json.dumps(values)]
+
+
+def _joined(operator: str, tests: Iterable[_Test]) -> _Test:
+    conditions, values = zip(*tests, strict=True)
+    return f"({f' {operator} '.join(conditions)})", [value for each in values for value in each]

@@ -94,15 +94,20 @@ class Query(msgspec.Struct, frozen=True, kw_only=True):
     tool: str | None = None
     principal: str | None = None
     scope: str | None = None
+    ids: tuple[str, ...] | None = None
     id_prefix: str | None = None
     before_id: str | None = None
     """Continues a listing after the last id of the page before."""
     after_id: str | None = None
+    follows: str | None = None
+    """No index has this, or `text`, so bound the ids as well."""
     text: str | None = None
-    """Part of its names or stored payloads, or a whole key or trace id. ASCII case is ignored.
+    """Words that are each part of its names or stored payloads, or a whole key or trace id.
 
-    No index has this, so bound the ids as well.
+    ASCII case is ignored. Words in double quotes must stand together.
     """
+    key_digests: tuple[str, ...] = ()
+    """An operation with one of these keys counts as matching `text`."""
     skip: int = 0
     limit: int = 100
 
@@ -161,6 +166,12 @@ class Ledger(Protocol):
         """The newest operation that guards this fingerprint."""
 
     async def select(self, query: Query) -> list[Operation]: ...
+
+    async def select_histories(self, query: Query, *, payloads: bool = True) -> list[History]:
+        """Payloads may have megabytes, so ask for few at a time, or leave them out."""
+
+    async def keyed_samples(self, query: Query) -> list[Operation]:
+        """One operation with a key for each scope among those that match, whatever the limit."""
 
     async def pending(self) -> list[tuple[str, str, int]]:
         """The id, owner and sequence of every pending operation."""

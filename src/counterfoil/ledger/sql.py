@@ -71,6 +71,13 @@ class SqlLedger:
         columns = _HISTORY if payloads else f"{_STATE}, evidence, NULL"
         return await self._select(columns, self._history, query)
 
+    async def keyed_samples(self, query: Query) -> list[Operation]:
+        where, values = where_clause(query, self._placeholder)
+        # With a bare `key`, the store may walk the index of all keys, although the ids are bounded.
+        sql = f"SELECT max(id) FROM operations WHERE key || '' <> '' AND {where} GROUP BY scope"
+        ids = tuple(operation_id for (operation_id,) in await self._read(sql, *values))
+        return await self.select(Query(ids=ids, limit=len(ids)))
+
     async def pending(self) -> list[tuple[str, str, int]]:
         # SQLite uses a partial index only when its own condition is spelled out.
         return await self._read(

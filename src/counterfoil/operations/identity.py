@@ -8,6 +8,7 @@ from hashlib import sha256
 import msgspec
 
 from counterfoil import rawjson
+from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Policy
 
 # Keys are UUIDs, order numbers and the like. The limit keeps a stray document out of the ledger.
@@ -49,7 +50,7 @@ def identify(
     fingerprint = content = _digest(prefix + whole)
     if narrowed:
         fingerprint = _digest(prefix + rawjson.canonical(rawjson.dumps(narrowed)))
-    own = _digest(f"{scope}\0\0{key}".encode()) if key and _read_key(key) else None
+    own = _key_digest(scope, key) if key and _read_key(key) else None
     if given_key is None:
         return Identity(fingerprint, content, own)
     # An order number may rightly be the key of two tools, so this key is the tool's own.
@@ -58,6 +59,15 @@ def identify(
         return Identity(fingerprint, content, given, given_key)
     # Either key may be the one that is made anew for each try, so each names the operation.
     return Identity(given, content, own, given_key, has_two_keys=True)
+
+
+def key_digests(operation: Operation, key: str) -> set[str]:
+    """What would be stored for this key, if that operation's caller gave it to the same server."""
+    return {_key_digest(operation.scope, key)}
+
+
+def _key_digest(scope: str, key: str) -> str:
+    return _digest(f"{scope}\0\0{key}".encode())
 
 
 def with_key(arguments: bytes | None, key_argument: str, key: str | int) -> bytes:

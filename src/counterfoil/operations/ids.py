@@ -18,3 +18,8 @@ def operation_id_at(now: float, entropy: bytes | None = None) -> str:
 def first_id_at(now: float) -> str:
     """Every id made before this time sorts lower."""
     return operation_id_at(max(now, 0.0), bytes(8))
+
+
+def time_of(operation_id: str) -> float:
+    """The Unix time that an id begins with, to the millisecond."""
+    return int(operation_id.replace("-", "")[:12], 16) / 1000

@@ -10,10 +10,11 @@ from typing import Any, Literal
 import msgspec
 
 from counterfoil.ledger.interface import History
-from counterfoil.operations.actions import Attention, actions_of, attention_of
+from counterfoil.operations.actions import Attention, actions_of, approval_has_expired, attention_of
 from counterfoil.operations.evidence import MEANINGS, Evidence, Fact, Lane, Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Effect
+from counterfoil.presentation.advice import outlook, warnings_before
 from counterfoil.presentation.payloads import gist, indented
 
 Reason = Literal["contradicted", "approval", "held", "unconfirmed"]
@@ -92,20 +93,24 @@ def view_history(history: History) -> HistoryView:
     )
 
 
-def view_row(history: History) -> dict[str, Any]:
-    """The view, with what a person needs to pick it from a list."""
+def view_row(history: History, now: float) -> dict[str, Any]:
+    """The view, with what a person needs to pick it from a list and decide on it."""
     operation = history.operation
+    actions = actions_of(operation, history.evidence, now)
     return msgspec.structs.asdict(view_operation(operation)) | {
         "reason": reason_of(operation),
+        "expired": approval_has_expired(operation, now),
         "reply_seconds": reply_seconds(operation),
         "gist": gist(history.arguments, _GIST_CHARACTERS),
+        "actions": actions,
+        "warnings": {action: warnings_before(action, history) for action in actions},
+        "outlook": outlook(history, now),
     }
 
 
-def view_detail(history: History) -> dict[str, Any]:
+def view_detail(history: History, now: float) -> dict[str, Any]:
     """Payloads go as text: a browser would round a large number if it parsed them."""
-    return view_row(history) | {
-        "actions": actions_of(history.operation),
+    return view_row(history, now) | {
         "reply_kind": history.operation.reply,
         "arguments": indented(history.arguments),
         "reply": indented(history.reply),

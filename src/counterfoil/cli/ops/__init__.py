@@ -3,8 +3,10 @@
 import click
 
 from counterfoil.cli.ops import deciding, reading
+from counterfoil.cli.ops.summary import summary
+from counterfoil.cli.ops.watching import watch
 
 
-@click.group(commands=[*reading.COMMANDS, *deciding.COMMANDS])
+@click.group(commands=[*reading.COMMANDS, summary, watch, *deciding.COMMANDS])
 def ops() -> None:
     """See and settle recorded operations. An ID may be cut short while it stays unique."""

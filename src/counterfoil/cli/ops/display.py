@@ -10,9 +10,10 @@ from rich.text import Text
 
 from counterfoil.cli.terminal import headings, plain, show, show_table
 from counterfoil.ledger.interface import History
-from counterfoil.operations.actions import actions_of, attention_of
+from counterfoil.operations.actions import actions_of, approval_has_expired, attention_of
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.advice import outlook
 from counterfoil.presentation.payloads import gist, legible
 from counterfoil.presentation.views import EvidenceView, view_history
 from counterfoil.sources.mcp.redaction import scrub
@@ -38,20 +39,22 @@ _STEPS = {
     "lookup": ("lookup {}", "ask the destination"),
     "resolve": ("resolve {} --as executed|not_executed --why TEXT", "say what you saw"),
     "release": ("release {}", "let a repeat run, at the risk of a second effect"),
-    "approve": ("release {}", "approve it"),
+    "approve": ("approve {}", "approve it"),
     "deny": ("deny {}", "turn it down"),
     "stop": ("stop {}", "stop it"),
+    "correct": ("resolve {} --as executed|not_executed --why TEXT", "correct it"),
 }
 
 
-def row_of(operation: Operation, arguments: bytes | None) -> list[Text]:
+def row_of(history: History) -> list[Text]:
+    operation = history.operation
     return [
         plain(operation.id[:SHORT_ID]),
         plain(_age(operation.created_at), "dim"),
         _outcome(operation),
         plain(operation.server),
         plain(operation.tool),
-        plain(gist(arguments, _GIST_CHARACTERS), "dim"),
+        plain(gist(history.arguments, _GIST_CHARACTERS), "dim"),
         _need(operation),
     ]
 
@@ -72,7 +75,7 @@ def show_outcome(operation: Operation, words: str) -> None:
     show(_name(operation), f" {operation.id} is ", _outcome(operation), ". ", plain(words))
 
 
-def show_history(history: History, released_by: str | None) -> None:
+def show_history(history: History, released_by: str | None, successor: str | None) -> None:
     """`released_by` is who released this tool's repeats for always."""
     operation, view = history.operation, view_history(history)
     show(_name(operation), "  ", _outcome(operation), "  ", _need(operation))
@@ -84,8 +87,10 @@ def show_history(history: History, released_by: str | None) -> None:
         "principal": operation.principal,
         "key": operation.destination_key,
         "repeats": operation.follows,
+        "made again as": successor,
+        "next": outlook(history, time.time()),
         "tool": released_by and f"its repeats are not held: {released_by} released them for always",
-        "arguments": _payload(history.arguments),
+        "arguments": _payload(history.arguments) or _why_no_arguments(operation),
         "reply": _payload(history.reply),
     }
     show_table(([plain(name, "dim"), plain(v)] for name, v in facts.items() if v), indent=2)
@@ -96,17 +101,21 @@ def show_history(history: History, released_by: str | None) -> None:
         rows.append([plain(f"{stored.at - operation.created_at:+9.3f}s"), plain(entry.lane), words])
     show()
     show_table([headings(f"{'AFTER':>10}", "LANE", "EVIDENCE"), *rows], indent=2)
-    show_next_steps(operation)
+    show_next_steps(history)
 
 
-def show_next_steps(operation: Operation) -> None:
-    open_question = operation.needs_attention or operation.outcome is Outcome.PENDING
-    steps = [_STEPS[action] for action in actions_of(operation) if open_question]
-    if steps:
+def show_next_steps(history: History) -> None:
+    operation = history.operation
+    actions = actions_of(operation, history.evidence, time.time())
+    if actions:
         show()
-    for command, purpose in steps:
-        line = plain(f"counterfoil ops {command.format(operation.id[:SHORT_ID])}{_ledger_given()}")
-        show(line, plain(f"  # {purpose}", "dim"), indent=2)
+    for command, purpose in (_STEPS[action] for action in actions):
+        show_command(command.format(operation.id[:SHORT_ID]), purpose)
+
+
+def show_command(command: str, purpose: str) -> None:
+    line = plain(f"counterfoil ops {command}{_ledger_given()}")
+    show(line, plain(f"  # {purpose}", "dim"), indent=2)
 
 
 def _ledger_given() -> str:
@@ -131,7 +140,13 @@ def _outcome(operation: Operation) -> Text:
 
 
 def _need(operation: Operation) -> Text:
+    if approval_has_expired(operation, time.time()):
+        return plain("approval has expired", "yellow")
     return plain(_NEEDS.get(attention_of(operation) or "", ""), "yellow")
+
+
+def _why_no_arguments(operation: Operation) -> str | None:
+    return None if operation.effect == "read" else "not stored: too large, or expired"
 
 
 def _payload(stored: bytes | None) -> str | None:

@@ -1,24 +1,17 @@
-"""What every `ops` command does first: open an existing ledger, and find an operation."""
+"""What every `ops` command does first: open an existing ledger."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable
 from functools import wraps
 from typing import Any
 
-import click
-
 from counterfoil.cli.options import json_option, ledger_option, log_options
 from counterfoil.engine import Engine, OperationError, Settings, standing_release
-from counterfoil.ledger.interface import Query
+from counterfoil.ledger.interface import History
 from counterfoil.ledger.opening import open_ledger
 from counterfoil.operations.operation import Operation
 from counterfoil.telemetry.environment import tracing_from_environment
 from counterfoil.telemetry.setup import start_engine
-
-_MAX_CANDIDATES_SHOWN = 5
-
-id_argument = click.argument("prefix", metavar="ID")
 
 
 def with_engine(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
@@ -46,20 +39,11 @@ def with_engine(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     return start
 
 
-async def find(engine: Engine, prefix: str) -> Operation:
-    prefix = prefix.strip().lower()
-    found = []
-    if re.fullmatch("[0-9a-f-]+", prefix):
-        found = await engine.select(Query(id_prefix=prefix, limit=_MAX_CANDIDATES_SHOWN))
-    if not found:
-        raise OperationError(
-            f"There is no operation {prefix[:60]!r} in {engine.ledger.location}. See `counterfoil"
-            " ops list`, or give the --ledger that the gateway uses."
-        )
-    if len(found) > 1:
-        lines = "".join(f"\n  {each.id}  {each.server}.{each.tool}" for each in found)
-        raise OperationError(f"Several operations start with {prefix}. Give more of the id:{lines}")
-    return found[0]
+async def history_of(engine: Engine, operation: Operation) -> History:
+    history = await engine.history(operation.id)
+    if history is None:
+        raise OperationError("The operation was pruned just now.")
+    return history
 
 
 async def released_always_by(engine: Engine, operation: Operation) -> str | None:

@@ -1,8 +1,10 @@
 // Requests to the console's server, with the token from the page's own address.
 
 const token = new URLSearchParams(location.search).get("token");
+// A read over a dead tunnel never ends by itself. A decision waits: its server may start slowly.
+const READ_TIMEOUT_MS = 60000;
 
-async function request(path, options = {}) {
+async function request(path, options) {
   let response;
   try {
     const headers = { Authorization: `Bearer ${token}` };
@@ -15,5 +17,5 @@ async function request(path, options = {}) {
 }
 
 export const query = (values) => new URLSearchParams(Object.entries(values).filter(([, v]) => v));
-export const get = (path, values = {}) => request(`${path}?${query(values)}`);
+export const get = (path, values = {}) => request(`${path}?${query(values)}`, { signal: AbortSignal.timeout(READ_TIMEOUT_MS) });
 export const post = (path, body) => request(path, { method: "POST", body: JSON.stringify(body) });

@@ -1,9 +1,9 @@
 // One operation: where it stands, what can be done, its evidence and its payloads.
 
 import { get } from "./api.js";
-import { ACTIONS, ask, send } from "./decisions.js";
+import { ACTIONS, askAboutOne, send } from "./decisions.js";
 import { $, el, fill, refill } from "./dom.js";
-import { updateRow } from "./list.js";
+import { updateRows } from "./list.js";
 import { linkTo, route } from "./route.js";
 import { timeline } from "./timeline.js";
 import { OUTCOMES, count, moment, pill } from "./words.js";
@@ -11,7 +11,8 @@ import { OUTCOMES, count, moment, pill } from "./words.js";
 const STANDINGS = {
   unconfirmed: ["It may or may not have taken effect.", "The server may have received the call, and nothing shows what came of it."],
   held: ["It may have taken effect, and the caller has asked again.", "The repeat was held back, so that it does not happen twice."],
-  approval: ["This call waits for your approval.", "Nothing has been sent. Read its arguments below."],
+  approval: ["This call waits for your approval.", "Nothing has been sent."],
+  expired: ["This call was not sent.", ""],
   contradicted: ["Later evidence contradicts the outcome.", "Check the destination. Nothing is reversed automatically."],
   pending: ["The call is running.", "No reply has come yet."],
   executed: ["It took effect.", ""],
@@ -27,7 +28,9 @@ export async function refreshDetail() {
   const id = route().op;
   $(".back")?.setAttribute("href", linkTo({ op: null })); // the filters may have changed
   if (!id) return placeholder("Choose an operation to see its evidence.");
-  const known = shown?.id === id && shown.evidence.length;
+  // The operation before must not stay in sight while this one is on its way.
+  if (shown && shown.id !== id) placeholder("");
+  const known = shown?.version;
   try {
     const operation = await get(`operations/${encodeURIComponent(id)}`, { known });
     if (operation) receive(operation);
@@ -45,7 +48,7 @@ function placeholder(words) {
 function receive(operation) {
   const same = operation.id === shown?.id;
   if (same && operation.evidence.length < shown.evidence.length) return; // overtaken on its way
-  updateRow(operation);
+  updateRows([operation]);
   if (operation.id !== route().op) return;
   if (!same) [failure, pane.scrollTop] = [null, 0];
   shown = operation;
@@ -53,8 +56,7 @@ function receive(operation) {
 }
 
 async function act(operation, action) {
-  if (operation.id !== route().op) return; // the next one is still on its way
-  if (action !== "lookup") return ask(operation, action, receive);
+  if (action !== "lookup") return askAboutOne(operation, action, receive);
   if (lookingUp.has(operation.id)) return;
   lookingUp.add(operation.id);
   failure = null;
@@ -72,7 +74,9 @@ const backLink = () => el("a.back", { href: linkTo({ op: null }), "data-focus": 
 
 function draw() {
   const operation = shown;
-  const [lead, more] = STANDINGS[operation.reason ?? operation.outcome];
+  const tone = operation.expired ? operation.outcome : (operation.reason ?? operation.outcome);
+  const [lead, more] = STANDINGS[operation.expired ? "expired" : tone];
+  const advice = operation.warnings.approve?.join(" ");
   const payloads = el("div.payloads",
     payload("Arguments", operation.arguments, operation),
     payload(operation.reply_kind === "lookup" ? "What the lookup returned" : "Reply", operation.reply, operation, !operation.reply_kind));
@@ -82,9 +86,10 @@ function draw() {
     el("header",
       el("h1", operation.tool), pill(operation),
       el("p.dim", `on ${operation.server} · for ${operation.principal} · ${moment(operation.created_at, "medium")}`)),
-    el(`div.standing.${operation.reason ?? operation.outcome}`,
+    el(`div.standing.${tone}`,
       el("p", el("b", lead), " ", operation.reason === "contradicted" && `It was recorded as ${OUTCOMES[operation.outcome].toLowerCase()}. `,
-        more, operation.released && " A person has allowed the same call to run."),
+        more, " ", advice === "" ? "Read its arguments below." : advice, operation.outlook,
+        operation.successor && [" The call was made again: ", el("a", { href: linkTo({ op: operation.successor }), "data-focus": "successor" }, "see what came of it"), "."]),
       el("div.actions", operation.actions.map((action, position) => button(operation, action, position))),
       failure && el("p.failure", { role: "alert" }, failure)),
     operation.reason === "approval" ? [payloads, evidence] : [evidence, payloads],
@@ -103,18 +108,20 @@ function button(operation, action, position) {
 function payload(title, text, operation, none = false) {
   const absent = none ? "None came."
     : operation.effect === "read" ? "Not stored for a read."
+    : operation.reason === "approval" ? "Too large to store."
     : "Not stored: it has expired, or was too large.";
   return el("section", el("h2", title),
     text == null ? el("p.absent", absent) : el("pre", { tabindex: 0, "data-focus": title, "aria-label": title }, text));
 }
 
 function facts(operation) {
-  const earlier = operation.follows && el("a", { href: linkTo({ op: operation.follows }) }, operation.follows);
+  const link = (id) => id && el("a", { href: linkTo({ op: id }) }, id);
   const rows = {
     Operation: operation.id,
     Class: `${operation.effect}, ${count(operation.attempts)} ${operation.attempts === 1 ? "attempt" : "attempts"}`,
     Key: operation.destination_key,
-    Repeats: earlier,
+    Repeats: link(operation.follows),
+    "Made again as": link(operation.successor),
     Trace: operation.trace_id,
   };
   const known = Object.entries(rows).filter(([, value]) => value != null);

@@ -42,3 +42,10 @@ export function toast(text) {
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => fill($("#toast")), 6000);
 }
+
+export const toastError = (error) => toast(error.message);
+
+/** A screen reader would read a live region out again each time that it is filled. */
+export function say(node, text) {
+  if (node.textContent !== text) fill(node, text);
+}

@@ -1,12 +1,13 @@
 // Shortcuts. Tab, Enter and Space reach everything without them.
 
-import { $ } from "./dom.js";
-import { listedIds } from "./list.js";
+import { $, toastError } from "./dom.js";
+import { listedIds, showList } from "./list.js";
 import { go, route } from "./route.js";
+import { toggle } from "./selection.js";
 
 export const sideBySide = matchMedia("(min-width: 900px)");
 
-export function focusRow(id) {
+function focusRow(id) {
   const items = [...$("#rows").children];
   (items.find((item) => item.dataset.id === id) ?? items[0])?.firstChild.focus();
 }
@@ -32,22 +33,40 @@ function search() {
   $("#filters [name=text]").select();
 }
 
+/** The rows of the search before may still be there, so this waits for the new ones. */
+async function leaveFilters(field) {
+  field.blur();
+  await showList().catch(toastError);
+  const [first] = listedIds();
+  if (!first || document.activeElement !== document.body) return;
+  if (sideBySide.matches && !listedIds().includes(route().op)) go({ op: first }, { replace: true });
+  focusRow(route().op);
+}
+
+function tick() {
+  const id = document.activeElement.closest("#rows li")?.dataset.id ?? route().op;
+  if (listedIds().includes(id) && $("#rows").offsetParent) toggle(id);
+}
+
 const tab = (position) => () => $(".top nav").children[position].click();
 const SHORTCUTS = {
   1: tab(0), 2: tab(1), 3: tab(2),
-  j: () => move(1), k: () => move(-1),
+  j: () => move(1), k: () => move(-1), x: tick,
   "/": search, "?": () => $("#keys").showModal(), Escape: backToList,
 };
 const IN_LIST = { ArrowDown: SHORTCUTS.j, ArrowUp: SHORTCUTS.k };
 
 function stepFor({ key, target, repeat }) {
-  if (target.matches("input, select")) {
+  if (target.closest("#filters")) {
     const leaves = key === "Escape" || (target.name === "text" && ["Enter", "ArrowDown"].includes(key));
-    return leaves && (() => (target.blur(), focusRow()));
+    return leaves && (() => leaveFilters(target));
   }
   if (target.closest("#rows") && IN_LIST[key]) return IN_LIST[key];
-  const button = [...document.querySelectorAll("#detail button")].find((b) => b.ariaKeyShortcuts === key);
-  return SHORTCUTS[key] ?? (button?.offsetParent && !repeat && (() => button.click()));
+  const button = [...document.querySelectorAll("main button")].find((b) => b.ariaKeyShortcuts === key && b.offsetParent);
+  if (!button || repeat) return SHORTCUTS[key];
+  // Tab can put the focus ring on a row that is not open. The key then only opens that row.
+  const ringed = button.closest("#detail") && target.closest("#rows li")?.dataset.id;
+  return ringed && ringed !== route().op ? () => go({ op: ringed }) : () => button.click();
 }
 
 addEventListener("keydown", (event) => {
@@ -59,7 +78,7 @@ addEventListener("keydown", (event) => {
 });
 
 $("#rows").addEventListener("click", (event) => {
-  const item = event.target.closest("li");
+  const item = event.target.closest(".row")?.parentNode;
   if (!item || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   go({ op: item.dataset.id });

@@ -3,11 +3,11 @@
 import { refreshActivity } from "./activity.js";
 import { get } from "./api.js";
 import { refreshDetail } from "./detail.js";
-import { $, el, fill } from "./dom.js";
+import { $, el, fill, say } from "./dom.js";
 import { sideBySide } from "./keys.js";
 import { listedIds, refreshList, showList } from "./list.js";
 import { go, route } from "./route.js";
-import { REASONS, count } from "./words.js";
+import { REASONS, count, moment } from "./words.js";
 
 const REFRESH_MS = 1000;
 const CHART_REFRESH_MS = 5000;
@@ -15,15 +15,13 @@ const CHART_REFRESH_MS = 5000;
 const HIDDEN_REFRESH_MS = 15000;
 // A slow ledger is asked less often, so that an open page never keeps it busy.
 const REST_FACTOR = 4;
+// A frozen process, or a dead tunnel, gives no error. It only gives no answer.
+const OUT_OF_DATE_MS = 5000;
 
 const tiles = Object.entries(REASONS).map(([reason, name]) => {
   const toggle = () => go({ reason: route().reason === reason ? null : reason, op: null });
   return el(`button.tile.${reason}`, { "data-reason": reason, onclick: toggle }, el("b", "–"), " ", el("span", name));
 });
-
-function say(node, text) {
-  if (node.textContent !== text) fill(node, text);
-}
 
 async function refreshSummary() {
   const { reasons, capped, ledger, ledger_name: name, by } = await get("summary");
@@ -42,12 +40,20 @@ async function refreshSummary() {
   say($("#signer"), `Recorded as ${by}`);
 }
 
-/** Says so when the server cannot be reached: a stale page must not look live. */
+function warn(words) {
+  say($("#trouble"), words ?? "");
+  $("#trouble").hidden = !words;
+  $("#live").classList.toggle("lost", Boolean(words));
+}
+
+async function failureOf(...work) {
+  return (await Promise.allSettled(work)).find((result) => result.status === "rejected")?.reason.message;
+}
+
+/** Only a refresh that went well takes a warning away: a stale page must not look live. */
 async function reporting(...work) {
-  const failed = (await Promise.allSettled(work)).find((result) => result.status === "rejected");
-  say($("#trouble"), failed?.reason.message ?? "");
-  $("#trouble").hidden = !failed;
-  $("#live").classList.toggle("lost", Boolean(failed));
+  const failure = await failureOf(...work);
+  if (failure) warn(failure);
 }
 
 function openFirst() {
@@ -74,7 +80,10 @@ async function refresh() {
   const charting = route().view === "activity";
   timer = null;
   const views = document.hidden ? [] : charting ? [refreshActivity()] : [refreshList().then(openFirst), refreshDetail()];
-  await reporting(refreshSummary(), ...views);
+  const since = moment(Date.now(), "medium");
+  const overdue = setTimeout(warn, OUT_OF_DATE_MS, `This page is out of date: the console has not answered since ${since}.`);
+  warn(await failureOf(refreshSummary(), ...views));
+  clearTimeout(overdue);
   const usual = document.hidden ? HIDDEN_REFRESH_MS : charting ? CHART_REFRESH_MS : REFRESH_MS;
   timer = setTimeout(refresh, Math.max(usual, Math.min((performance.now() - began) * REST_FACTOR, HIDDEN_REFRESH_MS)));
 }

@@ -1,6 +1,7 @@
 // An operation's evidence in order, in three lanes that are never merged.
 
 import { el } from "./dom.js";
+import { linkTo } from "./route.js";
 import { OUTCOMES, capital, duration, moment } from "./words.js";
 
 const LANES = { caller: "Caller", worker: "Worker", destination: "Destination" };
@@ -30,7 +31,8 @@ function folded(evidence) {
   return steps;
 }
 
-function step(entry, start) {
+function step(entry, { created_at: createdAt, successor }) {
+  const start = new Date(createdAt);
   const after = (at) => `+${duration(Math.max(new Date(at) - start, 0) / 1000)}`;
   const notes = [
     entry.outcome && OUTCOMES[entry.outcome].toLowerCase(),
@@ -45,12 +47,12 @@ function step(entry, start) {
     el(`div.step.${entry.lane}.${toneOf(entry)}`,
       el("span.lane-name", LANES[entry.lane]),
       el("b", capital(entry.text)),
-      notes.length > 0 && el("span.dim", notes.join(" · "))));
+      notes.length > 0 && el("span.dim", notes.join(" · ")),
+      entry.kind === "superseded" && successor && el("a.mono", { href: linkTo({ op: successor }) }, successor)));
 }
 
 export function timeline(operation) {
-  const start = new Date(operation.created_at);
   return el("div.timeline",
     el("div.lanes", { "aria-hidden": true }, Object.entries(LANES).map(([lane, name]) => el(`span.${lane}`, name))),
-    el("ol", { "aria-label": "Evidence" }, folded(operation.evidence).map((entry) => step(entry, start))));
+    el("ol", { "aria-label": "Evidence" }, folded(operation.evidence).map((entry) => step(entry, operation))));
 }

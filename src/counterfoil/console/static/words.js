@@ -17,7 +17,8 @@ export const REASONS = {
 };
 
 /** The reason that it needs a person, or else its outcome. */
-export function pill({ reason, outcome }) {
+export function pill({ reason, outcome, expired }) {
+  if (expired) return el("span.pill.not_executed", "Expired");
   return el(`span.pill.${reason ?? outcome}`, REASONS[reason] ?? OUTCOMES[outcome]);
 }
 

@@ -1,0 +1,44 @@
+"""Words for a person who decides: what to know beforehand, and what follows from it."""
+
+from counterfoil.ledger.interface import History
+from counterfoil.operations.actions import Action, approval_has_expired, has_unused_approval
+from counterfoil.operations.evidence import Fact, Outcome
+
+_ASKS_AGAIN = "The same call will need approval again when it is next made."
+_RUNS = "The same call will run when it is next made."
+
+
+def outlook(history: History, now: float) -> str | None:
+    """What becomes of the same call if it is made again, where a decision bears on that."""
+    operation = history.operation
+    if approval_has_expired(operation, now):
+        what = "The approval" if operation.released else "The request for approval"
+        return f"{what} has expired, a day after the call asked. {_ASKS_AGAIN}"
+    if operation.superseded or operation.awaiting == "approval":
+        return None
+    if has_unused_approval(operation):
+        return "The call will run once, if it is made again within a day of when it asked."
+    if operation.released and operation.key_digest is not None:
+        return "A call with its key is still held, until this is resolved as not executed."
+    undone = operation.outcome is Outcome.NOT_EXECUTED and not operation.contradicted
+    if _needs_approval(history):
+        return _ASKS_AGAIN if operation.released or undone else None
+    return _RUNS if operation.released or (undone and operation.exposed) else None
+
+
+def warnings_before(action: Action, history: History) -> list[str]:
+    """What is particular to this call, which a person should read before they confirm."""
+    warnings = []
+    if history.arguments is None and action == "approve":
+        warnings.append("Its arguments were too large to store. You cannot see what you approve.")
+    elif history.arguments is None and action in ("resolve", "release", "correct"):
+        warnings.append("Its arguments are not stored. You cannot see what the call was.")
+    if action == "release" and history.operation.outcome is Outcome.EXECUTED:
+        warnings.append("It is recorded as executed.")
+    if action in ("release", "resolve", "correct") and _needs_approval(history):
+        warnings.append("It ran on an approval. A repeat will need approval again.")
+    return warnings
+
+
+def _needs_approval(history: History) -> bool:
+    return any(entry.kind in (Fact.APPROVAL_ASKED, Fact.APPROVED) for entry in history.evidence)
