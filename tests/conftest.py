@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from counterfoil.clients import PROFILES
 from counterfoil.testing import TicketDesk
 from tests.support.programs import postgres_directory
 
@@ -23,6 +24,9 @@ def _private_user_directories(tmp_path_factory):
         patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
         patch.setenv("COUNTERFOIL_LEDGER", str(home / "ledger.db"))
         patch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
+        # Tests decide as a person does, also when an agent runs them.
+        for variable in filter(None, (profile.shell_variable for profile in PROFILES)):
+            patch.delenv(variable, raising=False)
         yield
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from counterfoil.clients import PROFILES
 
 from counterfoil.testing import TicketDesk
 from tests.cli.test_ops import PLAIN, leave_unconfirmed
@@ -14,6 +15,7 @@ from tests.support.console import LOST, TO_APPROVE, crashed_under, store
 from tests.support.gateway import COUNTERFOIL, operation_of, running_gateway, write_config
 
 FINDING = ("--as", "not_executed", "--why", "The desk was down")
+AGENTS = [profile for profile in PROFILES if profile.shell_variable]
 
 
 async def test_filters_choose_what_is_decided_and_a_count_confirms_it(ops, ledger):
@@ -74,6 +76,33 @@ async def test_a_slow_server_is_started_once_and_waited_for(ops, tmp_path, ledge
         found = await ops("lookup", "--server", "desk", "--count", "3", "--json")
         assert [each["outcome"] for each in found] == ["executed"] * 3
         assert (starts.read_text(), len(desk.arrivals())) == ("start\n", 3)
+
+
+async def test_an_agent_cannot_release_its_own_hold(ops, run, gateway, desk, ledger):
+    async with gateway() as running:
+        held = await leave_unconfirmed(running, desk, "eager")
+        decisions = [
+            ("release", held),
+            ("release", "--attention", "--count", "1"),
+            ("resolve", held, *FINDING),
+            *((name, held) for name in ("approve", "deny", "stop")),
+        ]
+        for number, decision in enumerate(decisions):
+            agent = AGENTS[number % len(AGENTS)]
+            shell = os.environ | {agent.shell_variable: "1"}
+            said = await ops(*decision, code=1, env=shell)
+            assert f"{agent.title}'s shell" in said
+            assert agent.shell_variable not in said
+        console = run("console", "--ledger", ledger, code=1, env=shell, timeout=60)
+        assert console.stdout == ""
+        evidence = (await ops("show", held, "--json", env=shell))["evidence"]
+        assert [each for each in evidence if each["by"]] == []
+        await running.call(PLAIN, {"title": "eager"})
+        assert len(desk.tickets("eager")) == 1
+
+        await ops("release", held, stdin=subprocess.DEVNULL)  # A person's script has no terminal.
+        await running.call(PLAIN, {"title": "eager"})
+        assert len(desk.tickets("eager")) == 2
 
 
 async def test_the_summary_counts_what_happened_at_the_desk(ops, gateway, desk, ledger):

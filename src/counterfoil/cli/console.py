@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from counterfoil.cli.options import by_option, config_option, ledger_option, log_options
+from counterfoil.cli.people import people_only
 from counterfoil.console.serving import listen, serve
 from counterfoil.engine import Settings
 from counterfoil.ledger.opening import default_location, open_ledger, resolve_location
@@ -31,6 +32,7 @@ from counterfoil.telemetry.setup import start_engine
 )
 @config_option(required=False)
 @by_option
+@people_only
 @log_options("warning")
 def console(
     ledger: str | None, port: int, host: str, config_files: tuple[Path, ...], by: str

@@ -17,6 +17,7 @@ from counterfoil.cli.ops.display import show_next_steps, show_outcome
 from counterfoil.cli.ops.many import settle_many
 from counterfoil.cli.ops.shared import history_of, released_always_by, with_engine
 from counterfoil.cli.options import by_option, config_option
+from counterfoil.cli.people import people_only
 from counterfoil.engine import Engine, OperationError
 from counterfoil.ledger.interface import History, Query
 from counterfoil.operations.actions import Decision
@@ -135,6 +136,7 @@ async def lookup(target: Target, config_files: tuple[Path, ...]) -> None:
 )
 @click.option("--why", required=True, help="How you know. It is kept as the evidence.")
 @by_option
+@people_only
 @_with_target
 async def resolve(target: Target, finding: str, why: str, by: str) -> None:
     """Record what you found out about an operation, or correct an earlier finding."""
@@ -145,6 +147,7 @@ async def resolve(target: Target, finding: str, why: str, by: str) -> None:
 @click.option("--always", is_flag=True, help="Also stop holding this tool's repeats from now on.")
 @click.option("--undo", is_flag=True, help="Take back --always for this operation's tool.")
 @by_option
+@people_only
 @_with_target
 async def release(target: Target, always: bool, undo: bool, by: str) -> None:
     """Let a held repeat run. With one ID, it also approves a call that waits for approval."""
@@ -176,6 +179,7 @@ async def _hold_again(target: Target) -> None:
 
 @click.command()
 @by_option
+@people_only
 @_with_target
 async def approve(target: Target, by: str) -> None:
     """Let a call that waits for approval run once, when it is next made."""
@@ -184,6 +188,7 @@ async def approve(target: Target, by: str) -> None:
 
 @click.command()
 @by_option
+@people_only
 @_with_target
 async def deny(target: Target, by: str) -> None:
     """Turn down a call that waits for approval."""
@@ -192,6 +197,7 @@ async def deny(target: Target, by: str) -> None:
 
 @click.command()
 @by_option
+@people_only
 @_with_target
 async def stop(target: Target, by: str) -> None:
     """Stop a running operation for everyone who waits on it."""
