@@ -7,11 +7,11 @@ import subprocess
 import sys
 
 import pytest
-from counterfoil.clients import PROFILES
 
+from counterfoil.clients import PROFILES
 from counterfoil.testing import TicketDesk
 from tests.cli.test_ops import PLAIN, leave_unconfirmed
-from tests.support.console import LOST, TO_APPROVE, crashed_under, store
+from tests.support.console import LOST, TO_APPROVE, crashed_under, damage, store
 from tests.support.gateway import COUNTERFOIL, operation_of, running_gateway, write_config
 
 FINDING = ("--as", "not_executed", "--why", "The desk was down")
@@ -139,6 +139,12 @@ async def test_the_summary_counts_what_happened_at_the_desk(ops, gateway, desk, 
     assert (day["need_a_person"], day["attention"]) == (2, {"unconfirmed": 2})
     week = " ".join((await ops("summary", "--since", "7d")).split())
     assert "Calls 8 6 executed, 2 unconfirmed Duplicates prevented 6" in week
+
+
+async def test_a_damaged_record_is_not_called_missing(ops, ledger):
+    (damaged,) = await store(ledger, LOST, ["damaged"])
+    damage(ledger, damaged)
+    assert "There is no operation" not in await ops("show", damaged[:18], code=1)
 
 
 async def test_watch_outlasts_an_outage_of_the_database(postgres_server, postgres_url):

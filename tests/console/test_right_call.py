@@ -10,6 +10,7 @@ from playwright.async_api import expect
 from tests.support.console import (
     LOST,
     TO_APPROVE,
+    damage,
     desk_gateway,
     held_after_commit,
     running_console,
@@ -168,6 +169,15 @@ async def test_a_request_for_approval_expires_with_no_gateway_running(page, ledg
         asked = {"action": "approve", "seen": "not_executed"}
         refused = await console.post(f"api/operations/{old}/decisions", json=asked)
         assert (refused.status_code, "has expired" in refused.text) == (409, True)
+
+
+async def test_a_damaged_record_is_named_and_the_rest_is_shown(page, ledger):
+    damaged, _ = await store(ledger, LOST, ["damaged", "whole"])
+    damage(ledger, damaged)
+    async with running_console(ledger) as console:
+        await page.goto(console.address)
+        await expect(page.locator("#rows li")).to_contain_text(["whole"])
+        await expect(page.locator("#unreadable")).to_contain_text(damaged)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")

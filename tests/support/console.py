@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import json
+import subprocess
+import sys
 import time
 
 import httpx
@@ -96,3 +98,10 @@ async def store(location, facts, titles, *, age_s=0, **names):
     finally:
         await ledger.close()
     return [change.id for change in changes]
+
+
+def damage(ledger, operation_id):
+    """Cut an operation's record short, from a process of its own as SQLite's locks require."""
+    program = "import apsw, sys; apsw.Connection(sys.argv[1]).execute(sys.argv[2], sys.argv[3:])"
+    sql = "UPDATE operations SET state = substr(state, 1, 60) WHERE id = ?"
+    subprocess.run([sys.executable, "-c", program, ledger, sql, operation_id], check=True)

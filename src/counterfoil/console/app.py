@@ -104,6 +104,7 @@ class _Console:
                 "ledger": location,
                 "ledger_name": "PostgreSQL" if is_postgres(location) else Path(location).name,
                 "by": self._by,
+                "unreadable": list(self._ledger.unreadable.values()),
             }
         )
 

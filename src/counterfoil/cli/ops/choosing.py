@@ -70,6 +70,9 @@ async def find(engine: Engine, prefix: str) -> Operation:
     if re.fullmatch("[0-9a-f-]+", prefix):
         found = await engine.select(Query(id_prefix=prefix, limit=_MAX_CANDIDATES_SHOWN))
     if not found:
+        for operation_id, why in engine.ledger.unreadable.items():
+            if prefix and operation_id.startswith(prefix):
+                raise OperationError(why)
         raise OperationError(
             f"There is no operation {prefix[:60]!r} in {engine.ledger.location}. See `counterfoil"
             " ops list`, or give the --ledger that the gateway uses."

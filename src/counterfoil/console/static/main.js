@@ -24,7 +24,7 @@ const tiles = Object.entries(REASONS).map(([reason, name]) => {
 });
 
 async function refreshSummary() {
-  const { reasons, capped, ledger, ledger_name: name, by } = await get("summary");
+  const { reasons, capped, ledger, ledger_name: name, by, unreadable } = await get("summary");
   const inWords = (number) => count(number) + (capped ? "+" : "");
   const waiting = Object.values(reasons).reduce((sum, number) => sum + number, 0);
   for (const tile of tiles) {
@@ -38,6 +38,8 @@ async function refreshSummary() {
   say($("#live"), name);
   $("#live").title = ledger;
   say($("#signer"), `Recorded as ${by}`);
+  say($("#unreadable"), `${count(unreadable.length)} left out of the lists and counts. ${unreadable[0]}`);
+  $("#unreadable").hidden = !unreadable.length;
 }
 
 function warn(words) {
