@@ -144,30 +144,24 @@ def _read_file(path: str) -> bytes:
 
 
 async def _download(url: str) -> bytes:
-    import aiohttp
+    from counterfoil.wire.http import HttpError, single_request
 
     is_local = is_on_this_machine(url)
     try:
-        async with (
-            asyncio.timeout(_FETCH_TIMEOUT_S),
-            aiohttp.ClientSession(trust_env=not is_local) as client,
-        ):
+        async with asyncio.timeout(_FETCH_TIMEOUT_S):
             for _ in range(_MAX_REDIRECTS + 1):
-                async with client.get(url, allow_redirects=False) as response:
+                async with single_request("GET", url, {}) as response:
                     if response.status == 200:
-                        try:
-                            return await response.content.readexactly(MAX_CATALOG_BYTES + 1)
-                        except asyncio.IncompleteReadError as whole:
-                            return whole.partial
-                    if response.status // 100 != 3 or "Location" not in response.headers:
-                        raise PolicyError(f"the server answered HTTP {response.status}")
-                    url = read_secure_url(urljoin(url, response.headers["Location"]))
-                    if is_on_this_machine(url) != is_local:
-                        raise PolicyError("it redirects between this machine and another")
+                        return await response.start(MAX_CATALOG_BYTES + 1)
+                if response.status // 100 != 3 or "Location" not in response.headers:
+                    raise PolicyError(f"the server answered HTTP {response.status}")
+                url = read_secure_url(urljoin(url, response.headers["Location"]))
+                if is_on_this_machine(url) != is_local:
+                    raise PolicyError("it redirects between this machine and another")
     except TimeoutError:
         raise PolicyError(f"no answer came within {_FETCH_TIMEOUT_S:g} s") from None
-    except aiohttp.ClientError as error:
-        raise PolicyError(f"cannot fetch it ({type(error).__name__})") from None
+    except HttpError as error:
+        raise PolicyError(f"cannot fetch it: {error}") from None
     raise PolicyError(f"it redirects more than {_MAX_REDIRECTS} times")
 
 

@@ -17,6 +17,7 @@ from mcp.client import oauth
 from counterfoil.credentials.interface import AuthorizationRequiredError, CredentialError
 from counterfoil.credentials.settings import OAuthSettings
 from counterfoil.credentials.store import TokenStore, login_name
+from counterfoil.credentials.transport import oauth_http_client
 
 # The library's own words for these name its Python arguments, which our users cannot set.
 _EXPLANATIONS = {
@@ -40,6 +41,7 @@ class OAuthClient:
             store=_Store(store),
             server_settings={url: _server_settings(settings)},
             steps=_Steps(settings),
+            http_client_factory=oauth_http_client,
         )
         with _our_errors():
             self._auth = app.auth(url, user_id=principal, account=settings.account)
@@ -154,6 +156,8 @@ def _our_errors() -> Iterator[None]:
 def _explain(error: oauth.OAuthError) -> str:
     if isinstance(error.__cause__, CredentialError):
         return str(error.__cause__)
+    if error.reason == "network_error" and error.__cause__ is not None:
+        return f"{error}: {error.__cause__}"
     if isinstance(error, oauth.PreRegistrationRequiredError):
         return (
             f"{error.issuer!r} does not register clients by itself. Register one there, "

@@ -1,6 +1,5 @@
 """Turns a bearer token into a principal. No token is kept, logged or put into an error."""
 
-import asyncio
 import logging
 import time
 from hashlib import sha256
@@ -61,7 +60,7 @@ class Authenticator:
             raise NotAuthenticatedError("The token is not one that this gateway knows.")
         verified = self._verified.get(digest)
         if verified is None or verified[1] <= time.time():
-            verified = await asyncio.to_thread(self._verifier.verify, token)
+            verified = await self._verifier.verify(token)
             if len(self._verified) >= MAX_VERIFIED:
                 self._verified.clear()
             self._verified[digest] = verified
@@ -70,29 +69,32 @@ class Authenticator:
 
 class _JwtVerifier:
     def __init__(self, options: JwtOptions) -> None:
-        from jwt import PyJWKClient
+        from counterfoil.gateway.http.keys import KeySet
 
         self._options = options
-        self._keys = PyJWKClient(options.jwks_url, lifespan=RECHECK_SECONDS, timeout=10)
+        self._keys = KeySet(options.jwks_url, RECHECK_SECONDS)
 
-    def verify(self, token: bytes) -> tuple[str, float]:
-        """The principal, and the time at which to check again. It may block on the network."""
+    async def verify(self, token: bytes) -> tuple[str, float]:
+        """The principal, and the time at which to check again."""
         import jwt
 
         try:
+            key = await self._keys.find(jwt.get_unverified_header(token).get("kid"))
+            if key is None:
+                raise NotAuthenticatedError("The JWT is signed with a key that its issuer lacks.")
             claims = jwt.decode(
                 token,
-                self._keys.get_signing_key_from_jwt(token),
+                key,
                 algorithms=ALGORITHMS,
                 issuer=self._options.issuer,
                 audience=self._options.audience,
                 leeway=CLOCK_SKEW_SECONDS,
                 options={"require": ["exp", "iss", "aud"]},
             )
-        except (jwt.PyJWKClientConnectionError, jwt.PyJWKSetError, OSError, ValueError) as error:
-            logger.warning("The keys at counterfoil.http.jwt.jwks_url cannot be read: %s", error)
+        except OSError as error:
+            logger.warning("The keys at counterfoil.http.jwt.jwks_url cannot be read: %r", error)
             raise KeysUnavailableError("The issuer's keys cannot be fetched. Try again.") from None
-        except jwt.PyJWTError as error:
+        except (jwt.PyJWTError, ValueError) as error:
             # PyJWT's own messages may quote the token's header.
             raise NotAuthenticatedError(f"The JWT was refused ({type(error).__name__}).") from None
         name = claims.get(self._options.principal_claim)
