@@ -6,6 +6,8 @@ from typing import Any, cast
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from counterfoil.gateway.outlet import Answered
+
 # Copying a larger body behind its head would cost more than the write that it saves.
 _MAX_JOINED_BYTES = 64 * 1024
 
@@ -21,6 +23,9 @@ class CallerSocket:
         self._watching: asyncio.Future[None] | None = None
         self._joining = False
         self._head = b""
+        self._answered: Answered | None = None
+        """The call whose large reply is the last thing that we wrote."""
+        self._is_lost = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
@@ -31,15 +36,42 @@ class CallerSocket:
         self._watching = self._loop.create_future()
         return self._watching
 
-    def lost(self) -> None:
+    def lost(self, error: Exception | None) -> None:
+        self._is_lost = True
         if self._watching is not None and not self._watching.done():
             self._watching.set_result(None)
+        call, self._answered = self._answered, None
+        if call is not None and error is None:
+            call.delivered()
+        elif call is not None:  # A caller that hangs up on unread data resets the connection.
+            call.stop("disconnect")
+
+    def wrote(self, reply: bytes, call: Answered) -> None:
+        """Tell `call` whether its reply arrives. A caller may give up on a large one halfway."""
+        if self._is_lost:
+            call.stop("disconnect")
+        elif len(reply) <= _MAX_JOINED_BYTES:
+            call.delivered()
+        else:
+            self._answered = call
+            if self.is_closing():
+                return
+            if self._transport.get_write_buffer_size():
+                self._transport.set_write_buffer_limits(0)  # so that we hear when it is empty
+            else:
+                call.delivered()
+
+    def drained(self) -> None:
+        if self._answered is not None and not self._transport.get_write_buffer_size():
+            self._transport.set_write_buffer_limits()
+            self._answered.delivered()
 
     def expect(self, body: bytes) -> None:
         """The next response has this whole body, so its head may wait for it."""
         self._joining = len(body) <= _MAX_JOINED_BYTES
 
     def write(self, data: bytes) -> None:
+        self._answered = None  # The caller has made another request, so it read that reply.
         if self._joining:
             self._joining, self._head = False, data
         else:
@@ -56,4 +88,8 @@ class HttpProtocol(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._connection.lost()
+        self._connection.lost(exc)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._connection.drained()

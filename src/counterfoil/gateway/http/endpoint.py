@@ -193,7 +193,7 @@ class McpRoute:
                 status = statuses.get(stream.error_code, 200)
                 request.connection.expect(stream.reply)
                 await respond(request.send, status, stream.reply, headers)
-                stream.written()
+                stream.written(request.connection)
         finally:
             self._open.discard(stream)
 

@@ -81,9 +81,9 @@ class Stream:
         else:
             self._wake()
 
-    def written(self) -> None:
+    def written(self, connection: CallerSocket) -> None:
         if self._call is not None:
-            self._call.delivered()
+            connection.wrote(self.reply or b"", self._call)
 
     def keep_alive(self) -> None:
         """Called at intervals. A response that stays quiet for a whole one gets a comment."""
@@ -143,7 +143,7 @@ class Stream:
             chunk = (chunk + self._take_events()) or b": keep-alive\n\n"
             await send({"type": "http.response.body", "body": chunk, "more_body": not finished})
             if finished:
-                self.written()
+                self.written(request.connection)
                 return True
             if not await self.wait(request.connection):
                 await send({"type": "http.response.body"})
