@@ -7,18 +7,31 @@ Every function raises ValueError for text that is not JSON or nests too deeply.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-__all__ = ["Raw", "canonical", "dumps", "elements", "loads", "members", "whole_characters"]
+__all__ = [
+    "Raw",
+    "as_utf8",
+    "canonical",
+    "dumps",
+    "elements",
+    "loads",
+    "members",
+    "whole_characters",
+]
 
 _REFUSED = (msgspec.DecodeError, msgspec.ValidationError, UnicodeError, RecursionError)
 _SPACE = re.compile(r"[ \t\r\n]*")
 _TOO_DEEP = "the JSON nests too deeply to be read"
+
+MAX_SPELLED_ZEROS = 10_000_000
+"""`canonical` writes 1e999 out in full, so a short text could otherwise become a huge one."""
+_ORDINARY_ZEROS = 30
 
 _decode = msgspec.json.Decoder().decode
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -42,6 +55,11 @@ def dumps(value: object) -> bytes:
         return _encode(value)
     except UnicodeError:
         return _encode(_escape_surrogates(value))
+
+
+def as_utf8(data: bytes) -> bytes:
+    """The same text, with U+FFFD in place of each byte that is not UTF-8."""
+    return data if data.isascii() else data.decode(errors="replace").encode()
 
 
 def members(data: bytes | Raw) -> dict[str, Raw]:
@@ -69,7 +87,7 @@ def canonical(data: bytes | Raw) -> bytes:
     try:
         return _encode_sorted(_decode_exact(data))
     except _REFUSED:
-        value = _load_leniently(data, parse_float=_exact_number, parse_constant=_constant)
+        value = _load_leniently(data, parse_float=_within_budget(), parse_constant=_constant)
         return _encode(_escape_surrogates(value, sort=True))
 
 
@@ -82,7 +100,25 @@ def _constant(text: str) -> Raw:
     return Raw(text.encode())
 
 
-def _exact_number(text: str) -> int | Raw:
+def _within_budget() -> Callable[[str], int | Raw]:
+    left = MAX_SPELLED_ZEROS
+
+    def spend(zeros: int) -> None:
+        nonlocal left
+        left -= zeros
+        if left < 0:
+            raise ValueError(
+                f"the exponents of its numbers add up to over the limit of {MAX_SPELLED_ZEROS:,}"
+            )
+
+    return lambda text: _exact_number(text, spend)
+
+
+def _leave_to_fallback(zeros: int) -> None:
+    raise ValueError("only the fallback keeps count of large exponents")
+
+
+def _exact_number(text: str, spend: Callable[[int], None] = _leave_to_fallback) -> int | Raw:
     try:
         sign, digits, exponent = Decimal(text).as_tuple()
     except InvalidOperation:
@@ -93,7 +129,9 @@ def _exact_number(text: str) -> int | Raw:
     power = int(exponent) + len(digits) - len(significant)
     minus = "-" if sign else ""
     if power >= 0 and len(significant) + power <= 1000:  # 1e999999999 must not be spelled out
-        return int(minus + significant + "0" * power)
+        if power > _ORDINARY_ZEROS:
+            spend(power)
+        return _constant(minus + significant + "0" * power)
     return _constant(f"{minus}{significant}e{power}")
 
 

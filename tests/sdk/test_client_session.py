@@ -53,7 +53,10 @@ async def test_stop_reaches_the_server_and_the_fence_settles_it(shared_desk, led
 @pytest.mark.parametrize(
     ("code", "error"),
     [
-        (-32020, counterfoil.NotExecutedError),
+        (-32020, counterfoil.FailedError),
+        (-32021, counterfoil.FailedError),
+        (-32022, counterfoil.FailedError),
+        (-32601, counterfoil.UnconfirmedError),
         (-32603, counterfoil.UnconfirmedError),
         (4004, counterfoil.FailedError),
     ],

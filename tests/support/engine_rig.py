@@ -118,7 +118,7 @@ class HandDesk:
     def prepare(self, request, listener):
         return Arrival(self, request, listener)
 
-    async def poll_task(self, task_id, caller):
+    async def poll_task(self, task, caller):
         return 0.01 if self.task_replies.empty() else self.task_replies.get_nowait()
 
     def take_restart_notice(self, caller):

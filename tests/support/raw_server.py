@@ -28,6 +28,8 @@ DEFAULTS = {
     "framing": "sse",  # over HTTP: "json", "sse", "resumable", or "legacy_sse" for 2024-11-05
     "token": None,  # the bearer token that HTTP requests need
     "epoch": 0,  # raise it to forget all HTTP sessions
+    "forgotten": [404],  # the status, and maybe the body, for a session of an earlier epoch
+    "cookie": None,  # set at the handshake, and needed from then on
     "redirect": None,  # where /moved points
 }
 
@@ -138,6 +140,13 @@ class Call:
         """Send `text` as a message, with $ID replaced."""
         self.outlet.send(b"\n".join([text.replace("$ID", json.dumps(self.id)).encode()] * times))
 
+    def cp1252(self, text):
+        result = {"content": [{"type": "text", "text": text}]}
+        message = json.dumps(
+            {"jsonrpc": "2.0", "id": self.id, "result": result}, ensure_ascii=False
+        )
+        self.outlet.send(message.encode("cp1252"))
+
     def stderr(self, text, times=1):
         sys.stderr.write(text * times)
         sys.stderr.flush()
@@ -177,7 +186,7 @@ class Call:
         os._exit(code)
 
     def status(self, code, body="", headers=None):
-        self.outlet.status(code, body.encode(), headers or {})
+        self.outlet.status(code, body.replace("$ID", json.dumps(self.id)).encode(), headers or {})
 
     def hang_up(self):
         self.outlet.hang_up()

@@ -83,6 +83,9 @@ class Handler(BaseHTTPRequestHandler):
         elif token and self.seen.get("authorization") != f"Bearer {token}":
             self.answer(401, headers={"WWW-Authenticate": 'Bearer realm="raw"'})
         elif session and not session.startswith(f"{self.now['epoch']}-"):
+            status, *body = self.now["forgotten"]
+            self.answer(status, "".join(body).encode())
+        elif session and self.seen.get("cookie") != self.now["cookie"]:
             self.answer(404)
         else:
             return True
@@ -123,6 +126,7 @@ class Handler(BaseHTTPRequestHandler):
             return
         if call.method == "initialize" and "legacy" in self.now["eras"]:
             self.extra = {"Mcp-Session-Id": f"{self.now['epoch']}-{stream.name}"}
+            self.extra["Set-Cookie"] = self.now["cookie"]
         if stream.framing == "resumable":
             stream.send(b"")
         call.run()

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from counterfoil import rawjson
 from counterfoil.wire import messages
 from counterfoil.wire.messages import MAX_DEPTH, Message, RpcError, Unreadable, decode
 
@@ -80,3 +81,10 @@ def test_an_error_keeps_its_bytes_and_a_malformed_one_is_wrapped():
     body = b'{"code":1,"message":"m","novel":true}'
     assert RpcError.from_body(body).body == body
     assert json.loads(RpcError.from_body(b'"oops"').body)["data"] == "oops"
+
+
+def test_large_exponents_are_spelled_out_up_to_a_limit():
+    spelled = f'{{"a":[1{"0" * 40},15e-1],"b":"é"}}'.encode()
+    assert rawjson.canonical(b'{"b":"\\u00e9","a":[1e40,1.50]}') == spelled
+    with pytest.raises(ValueError, match="exponents of its numbers add up"):
+        rawjson.canonical(b"[%b]" % b",".join([b"1e999"] * 100_000))

@@ -37,10 +37,12 @@ def build_source(
 ) -> McpSource:
     """Nothing is started yet. `headers` replaces the credentials that the config names."""
     endpoint, credentials = server.endpoint, server.credentials
+    share = config.options.limits.connections_per_principal
     if not isinstance(endpoint, HttpEndpoint):
         secrets = _own_secrets(config)
         withheld = {name for name, value in os.environ.items() if value in secrets}
-        return McpSource(server.name, replace(endpoint, withheld=endpoint.withheld | withheld))
+        endpoint = replace(endpoint, withheld=endpoint.withheld | withheld)
+        return McpSource(server.name, endpoint, share=share)
     provider = headers or header_provider(
         server.name,
         endpoint.url,
@@ -52,7 +54,7 @@ def build_source(
         config_files=config.paths,
     )
     account = credentials.oauth.account if credentials.oauth else ""
-    return McpSource(server.name, endpoint, credentials=provider, account=account)
+    return McpSource(server.name, endpoint, credentials=provider, account=account, share=share)
 
 
 def _own_secrets(config: Config) -> set[str | None]:

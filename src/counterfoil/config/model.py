@@ -64,6 +64,7 @@ class HttpOptions(_Private, frozen=True, kw_only=True):
 class Limits(msgspec.Struct, frozen=True, kw_only=True):
     max_message_bytes: int = MAX_MESSAGE_BYTES
     max_in_flight: int = 10_000
+    connections_per_principal: int | None = None
 
 
 class PolicyOptions(msgspec.Struct, frozen=True, kw_only=True):

@@ -128,6 +128,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "limits": object_of(
         max_message_bytes=whole_number(1024),
         max_in_flight=whole_number(1),
+        connections_per_principal=whole_number(1),
     ),
     "http": object_of(
         allowed_hosts=read_names,

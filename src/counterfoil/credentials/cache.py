@@ -63,8 +63,8 @@ class HeaderCache:
         return self._headers if self._clock() < self._expires_at else None
 
     async def fetch(self) -> Headers:
-        if (headers := self.current()) is not None:
-            return headers
+        if self._headers is not None and self._clock() < self._expires_at:
+            return self._headers
         if self._refresh is None or self._refresh.done():
             self._refresh = self._background.start(self._renew())
         refresh = self._refresh

@@ -121,6 +121,10 @@ class LoginHeaders(HeaderCache):
         self._token: str | None = None
         self._challenge: str | None = None
 
+    def current(self) -> Headers | None:
+        """Without a token, one 401 stops no other request: the config's own headers may do."""
+        return self._headers if self._headers == {} else super().current()
+
     def rejected(self, headers: Headers, challenge: str | None) -> None:
         if scopes := missing_scopes(challenge):  # A refreshed token would lack them too.
             self._login.missing_scopes = scopes

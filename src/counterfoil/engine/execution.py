@@ -28,7 +28,15 @@ from counterfoil.operations.operation import Operation, ReplyKind
 from counterfoil.operations.policy import Treatment
 from counterfoil.presentation import answers
 from counterfoil.rawjson import Raw
-from counterfoil.sources.interface import Attempt, Caller, Channel, Reply, SourceError, ToolRequest
+from counterfoil.sources.interface import (
+    Attempt,
+    Caller,
+    Channel,
+    Reply,
+    SourceError,
+    StartedTask,
+    ToolRequest,
+)
 
 REISSUE_GRACE_S = 2.0
 # How long work that nobody waits for may run, and a cancelled call is listened to.
@@ -88,6 +96,7 @@ class Execution:
         if key is not None and key_argument is not None and first.identity.given_key is None:
             arguments = with_key(arguments, key_argument, key)
         self._request = ToolRequest(call.tool, arguments, extra, call.caller, operation.id, key)
+        self._request.key_digest = operation.key_digest or ""
 
     def _on(self, event: Event, cause: Cause = None) -> None:
         move = next_move(self.phase, event, self)
@@ -387,8 +396,9 @@ class Execution:
 
     async def poll_task(self) -> float:
         """The seconds until the next poll. Of two polls that see the end, the first reports it."""
-        task_id = (self._reply and self._reply.task_id) or ""
-        polled = await self.server.source.poll_task(task_id, self._request.caller)
+        reply = self._reply or Reply("task", b"")
+        task = StartedTask(reply.task_id or "", self.operation.id, reply.task_created)
+        polled = await self.server.source.poll_task(task, self._request.caller)
         if not isinstance(polled, Reply):
             return polled
         if self.awaits_task:

@@ -11,6 +11,7 @@ from counterfoil.engine.calls import NO_EXTRA
 from counterfoil.engine.core import Core, as_source_error
 from counterfoil.engine.journal import Record, TakenError
 from counterfoil.engine.payloads import reply_to_store
+from counterfoil.engine.recorded_tasks import poll_recorded_task
 from counterfoil.engine.server import Server
 from counterfoil.engine.tracing import Tracer
 from counterfoil.ledger.interface import LedgerError
@@ -160,7 +161,7 @@ class Lookups:
         errored = operation.reply in ("tool_error", "rpc_error")
         if operation.task_id is not None and not operation.settled and not errored:
             try:
-                polled = await source.poll_task(operation.task_id, caller)
+                polled = await poll_recorded_task(self._core.ledger, source, operation, caller)
             except SourceError:
                 if not may_look_up(operation, policy):
                     raise

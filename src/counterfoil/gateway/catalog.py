@@ -150,7 +150,7 @@ Items = list[tuple[Upstream, str, Members]]
 async def _pages(upstream: Upstream, method: str, caller: Caller) -> Items:
     listing = LISTINGS[method]
     items: Items = []
-    params = None
+    params, cursors, seen = None, set(), set[bytes]()
     for _ in range(MAX_PAGES):
         reply = await upstream.source.request(method, params, caller)
         if reply.kind == "rpc_error":
@@ -159,12 +159,19 @@ async def _pages(upstream: Upstream, method: str, caller: Caller) -> Items:
                 return items
             raise error
         page = object_of(reply.body, "A page")
-        for element in rawjson.elements(page.get(listing.member, b"[]")):
+        elements = [bytes(each) for each in rawjson.elements(page.get(listing.member, b"[]"))]
+        new = [element for element in elements if element not in seen]
+        seen.update(new)
+        for element in new:
             item = object_of(element, "An item")
             items.append((upstream, text_of(item, listing.named_by), item))
         if not (cursor := value_of(page, "nextCursor")):
             return items
         params = rawjson.dumps({"cursor": cursor})
+        if params in cursors or (elements and not new):
+            logger.warning("%s: repeats a page of %s, so it stops there", upstream.name, method)
+            return items
+        cursors.add(params)
     raise RpcError(SERVER_FAILED, f"{method} has over {MAX_PAGES} pages.")
 
 

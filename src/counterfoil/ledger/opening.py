@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from counterfoil.ledger.interface import Ledger, LedgerError
+from counterfoil.ledger.variables import note_credentials
 
 _POSTGRES = ("postgresql://", "postgres://")
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
@@ -58,7 +59,9 @@ async def open_ledger(location: str | os.PathLike[str] | None, *, create: bool =
             raise LedgerError(
                 "A PostgreSQL ledger needs psycopg. Install counterfoil with its 'postgres' extra."
             ) from error
-        return await PostgresLedger.open(resolved, create=create)
+        ledger = await PostgresLedger.open(resolved, create=create)
+        note_credentials(resolved)
+        return ledger
     from counterfoil.ledger.sqlite import SqliteLedger
 
     path = file_of(resolved)

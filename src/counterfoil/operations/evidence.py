@@ -116,6 +116,8 @@ class Evidence(msgspec.Struct, omit_defaults=True, gc=False):
     """A caller was given the tool's own reply."""
     rpc_error: bool = False
     """The reply is a JSON-RPC error object, not a tool result."""
+    task_created: str | None = None
+    """The task's `createdAt`, which tells it from a later task with the same id."""
 
 
 # Room for a cause or a person's reason. Longer text belongs in the log.

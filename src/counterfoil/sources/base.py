@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from counterfoil.background import Background
-from counterfoil.sources.interface import Caller, Reply, Source, SourceError, Tool
+from counterfoil.sources.interface import Caller, Reply, Source, SourceError, StartedTask, Tool
 
 Work = Coroutine[Any, Any, object]
 
@@ -29,7 +29,7 @@ class BaseSource:
     async def discover(self, caller: Caller) -> Mapping[str, Tool]:
         return self._tools or {}
 
-    async def poll_task(self, task_id: str, caller: Caller) -> Reply | float:
+    async def poll_task(self, task: StartedTask, caller: Caller) -> Reply | float:
         raise SourceError("only an MCP server that counterfoil connects to can be asked for tasks")
 
     def take_restart_notice(self, caller: Caller) -> bool:

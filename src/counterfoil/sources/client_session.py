@@ -7,6 +7,7 @@ after an OAuth 401, and it discards a reply that comes after a cancellation.
 
 import asyncio
 import itertools
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,17 +23,24 @@ from pydantic import BaseModel, TypeAdapter
 
 from counterfoil import rawjson
 from counterfoil.background import Background
+from counterfoil.protocols.mcp.names import KEY_META
+from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.sources.base import BaseSource
 from counterfoil.sources.function_context import UsageError
 from counterfoil.sources.interface import Caller, Listener, Reply, SourceError, Tool, ToolRequest
+from counterfoil.sources.mcp import chain
 from counterfoil.sources.mcp.discovery import read_tool
+from counterfoil.sources.mcp.redaction import Redactor
 from counterfoil.sources.mcp.replies import read_result
+
+log = logging.getLogger("counterfoil.servers")
 
 # The client makes these up for a 502, a broken stream or a garbled body, so they prove nothing.
 _MAYBE_LOCAL = frozenset({-32000, -32001, -32600, -32601, -32603, -32700})
 
-# A header mismatch, a missing capability, an unsupported version: turned away before the tool.
-_REFUSALS = frozenset({-32020, -32021, -32022})
+# What the client makes of an HTTP 404 that holds no JSON-RPC error. One that does may have had the
+# call's id, which the client hides, so it does not show that the tool did not run.
+_BARE_404 = "Session terminated"
 
 # Far above any real listing; they end a server's endless cursor and its silence.
 _MAX_PAGES = 1000
@@ -51,6 +59,9 @@ class ClientSessionSource(BaseSource):
         self._session = _connected(session)
         self._in_doubt = False
         self._request_ids = itertools.count(1)
+        info = self._session.server_info
+        self._is_gateway = info is not None and info.name == chain.GATEWAY_NAME
+        self._secrets = Redactor().secrets
         self._calls = Background(quiet=True)
 
     def is_ready(self, caller: Caller) -> bool:
@@ -93,12 +104,18 @@ class ClientSessionSource(BaseSource):
 
     async def _list_tools(self) -> dict[str, Tool]:
         tools: dict[str, Tool] = {}
-        params = None
+        params, cursors = None, set()
         for _ in range(_MAX_PAGES):
             page = await self._session.list_tools(params=params)
             tools.update((tool.name, read_tool(_as_json(tool))) for tool in page.tools)
             if not page.next_cursor:
                 return tools
+            if page.next_cursor in cursors:
+                log.warning(
+                    "%s: repeats a page of its tools, so the listing stops there", self.name
+                )
+                return tools
+            cursors.add(page.next_cursor)
             params = types.PaginatedRequestParams(cursor=page.next_cursor)
         raise SourceError(f"The listing has more than {_MAX_PAGES} pages.")
 
@@ -131,6 +148,8 @@ class _SessionAttempt:
         params = {name: rawjson.loads(value) for name, value in self._request.extra.items()}
         params["name"] = self._request.name
         params["arguments"] = rawjson.loads(self._request.arguments or b"{}")
+        if self._source._is_gateway and (key := chain.key_for(self._request)):
+            params["_meta"] = {**params.get("_meta", {}), KEY_META: key}
         request = types.CallToolRequest(params=types.CallToolRequestParams.model_validate(params))
         self._sent = True
         result: dict[str, Any] = await self._source._session.send_request(
@@ -154,24 +173,30 @@ class _SessionAttempt:
         elif task.cancelled():
             listener.lost(SourceError("The session was told to cancel, and drops any late reply."))
         elif error is None:
-            listener.replied(read_result(rawjson.dumps(task.result())))
+            self._report_result(task.result(), listener)
         else:
             self._report_error(error, listener)
 
+    def _report_result(self, result: dict[str, Any], listener: Listener) -> None:
+        source = self._source
+        try:
+            reply = read_result(rawjson.dumps(result), typed=is_modern(self.protocol_version))
+        except ValueError as error:
+            listener.lost(SourceError(f"The server replied with {error}."))
+        else:
+            reply.secrets = source._secrets
+            chain.report(reply, listener, source.name, from_gateway=source._is_gateway)
+
     def _report_error(self, error: BaseException, listener: Listener) -> None:
-        if isinstance(error, SessionNotFoundError):
+        if isinstance(error, SessionNotFoundError) and error.message == _BARE_404:
             self._source._in_doubt = True
             listener.refused(_because("The server no longer has the session", error), retry=False)
         elif not _is_servers_own(error):
             self._source._in_doubt = True
             listener.lost(_because("The session gave no reply", error))
         elif isinstance(error, MCPError):
-            reply = Reply("rpc_error", _as_json(error.error))
-            if error.code in _REFUSALS:
-                cause = _because("The server turned the call away", error)
-                listener.refused(cause, retry=False, reply=reply)
-            else:
-                listener.replied(reply)
+            secrets = self._source._secrets
+            listener.replied(Reply("rpc_error", _as_json(error.error), secrets=secrets))
 
 
 def _connected(session: Client | ClientSession) -> ClientSession:
@@ -189,7 +214,7 @@ def _connected(session: Client | ClientSession) -> ClientSession:
 
 
 def _is_servers_own(error: BaseException) -> bool:
-    local = isinstance(error, ConnectionClosedError | RequestTimeoutError)
+    local = isinstance(error, ConnectionClosedError | RequestTimeoutError | SessionNotFoundError)
     return isinstance(error, MCPError) and not local and error.code not in _MAYBE_LOCAL
 
 

@@ -14,6 +14,7 @@ from counterfoil.sources.function_context import FunctionError, ToolContext, Usa
 from counterfoil.sources.function_run import FunctionRun, RunEnd
 from counterfoil.sources.function_tool import KEY_ARGUMENT, FunctionTool
 from counterfoil.sources.interface import Listener, Reply, Tool, ToolRequest
+from counterfoil.sources.mcp.redaction import Redactor
 from counterfoil.sources.threads import call_sync_or_async
 
 _IDLE_POLL_S = 0.01
@@ -41,6 +42,7 @@ class FunctionSource(BaseSource):
         self._variables = variables
         self._functions: dict[str, FunctionTool[..., Any]] = {}
         self._tools: dict[str, Tool] = {}
+        self._secrets = Redactor().secrets
         self._request_ids = itertools.count(1)
         self._open: set[_FunctionAttempt] = set()
 
@@ -114,10 +116,11 @@ class _FunctionAttempt:
         listener, self._listener = self._listener, None
         if listener is None:
             return
+        secrets = self._source._secrets
         if ending.kind == "result":
-            listener.replied(Reply("result", ending.as_mcp_result()))
+            listener.replied(Reply("result", ending.as_mcp_result(), secrets=secrets))
         elif ending.kind == "failed":
-            listener.replied(Reply("tool_error", ending.as_mcp_result()))
+            listener.replied(Reply("tool_error", ending.as_mcp_result(), secrets=secrets))
         elif ending.kind == "cancelled":
             listener.ended()
         else:

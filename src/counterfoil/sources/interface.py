@@ -83,6 +83,8 @@ class ToolRequest(msgspec.Struct, gc=False):
     caller: Caller
     operation_id: str
     destination_key: str | int | None = None
+    key_digest: str | None = None
+    """Stands for the caller's key. It is empty if the caller gave none, and None for a lookup."""
 
 
 class Reply(msgspec.Struct, gc=False):
@@ -96,6 +98,7 @@ class Reply(msgspec.Struct, gc=False):
     """The server's own credentials. If the body echoes one, the stored copy does not."""
     awaited: bool = False
     """For a task: the attempt stays open, and the task's result will be its reply."""
+    task_created: str | None = None
 
     def __repr__(self) -> str:
         return f"Reply({self.kind!r}, {len(self.body)} bytes)"
@@ -105,8 +108,18 @@ class Reply(msgspec.Struct, gc=False):
         return self.kind == "tool_error" or self.kind == "rpc_error"
 
     def as_evidence(self, now: float) -> Evidence:
-        task_id = self.task_id and storable(self.task_id)
-        return Evidence(_FACTS[self.kind], now, task_id=task_id, rpc_error=self.kind == "rpc_error")
+        evidence = Evidence(_FACTS[self.kind], now, rpc_error=self.kind == "rpc_error")
+        if self.task_id is not None:
+            evidence.task_id, evidence.task_created = storable(self.task_id), self.task_created
+        return evidence
+
+
+class StartedTask(msgspec.Struct, frozen=True):
+    """One operation's task. A server that is restarted may give its id to another."""
+
+    id: str
+    operation_id: str
+    created: str | None = None
 
 
 class Listener(Protocol):
@@ -187,10 +200,10 @@ class Source(Protocol):
     def prepare(self, request: ToolRequest, listener: Listener) -> Attempt:
         """Make an attempt ready. It has no effect and holds nothing until it is sent."""
 
-    async def poll_task(self, task_id: str, caller: Caller) -> Reply | float:
+    async def poll_task(self, task: StartedTask, caller: Caller) -> Reply | float:
         """A task's final reply, or the seconds to wait before asking again.
 
-        Raises `SourceError` if the task is cancelled or unknown, or the server cannot be asked.
+        Raises `SourceError` if the task is cancelled or gone, or the server cannot be asked.
         """
 
     def take_restart_notice(self, caller: Caller) -> bool:

@@ -37,7 +37,6 @@ async def test_three_tools_one_to_a_page_are_listed_once_and_callable(pair):
     ("script", "words"),
     [
         (["error"], "answered tools/list with error"),
-        ([["result", {"tools": [{"name": "x"}], "nextCursor": "same"}]], "do not end"),
         ([["result", {"tools": 3}]], "without a list of tools"),
     ],
 )
@@ -100,3 +99,13 @@ async def test_an_expired_modern_listing_is_renewed_when_it_is_read(pair, monkey
     await source.connect(MODERN)
     server.configure(tools=[{"name": "new"}])
     await eventually(lambda: "new" in source.snapshot(MODERN))
+
+
+@pytest.mark.parametrize("cursor", ['"same"', '"$ID"'])
+async def test_a_listing_stops_at_a_page_that_repeats(pair, caplog, cursor):
+    page = f'{{"tools":[{{"name":"a"}},{{"name":"b"}}],"nextCursor":{cursor}}}'
+    script = [["raw", f'{{"jsonrpc":"2.0","id":$ID,"result":{page}}}']]
+    server, source = pair(scripts={"tools/list": script})
+    assert list(await source.discover(LEGACY)) == ["a", "b"]
+    assert len(server.received("tools/list")) == 2
+    assert caplog.messages == ["raw: repeats a page of its tools, so the listing stops there"]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from counterfoil.protocols.mcp import names
-from counterfoil.sources.interface import Caller, SourceError
+from counterfoil.sources.interface import Caller, SourceError, StartedTask
 from counterfoil.sources.mcp import handshake
 from tests.support.attempts import LEGACY, MODERN, call, send
 from tests.support.upstream import eventually
@@ -102,16 +102,16 @@ async def test_a_legacy_task_is_polled_and_its_result_fetched(pair):
     server, source = pair(scripts={"tasks/get": [["result", {"pollInterval": 250}]]})
     sent = await call(source, [["result", {"task": {"taskId": "t"}}]], task={})
     assert (sent.ends, sent.replies[0].task_id) == (["task"], "t")
-    assert await source.poll_task("t", LEGACY) == 0.25
+    assert await source.poll_task(StartedTask("t", "op"), LEGACY) == 0.25
 
     done = {"tasks/get": [["result", {"status": "completed"}]]}
     server.configure(scripts={**done, "tasks/result": [["reply", "finished"]]})
-    reply = await source.poll_task("t", Caller())
+    reply = await source.poll_task(StartedTask("t", "op"), Caller())
     assert (reply.kind, json.loads(reply.body)["content"][0]["text"]) == ("result", "finished")
 
     server.configure(scripts={**done, "tasks/result": ["error"]})
     with pytest.raises(SourceError, match="tasks/result"):
-        await source.poll_task("t", LEGACY)
+        await source.poll_task(StartedTask("t", "op"), LEGACY)
 
 
 async def test_a_result_with_a_task_member_is_no_task_unless_one_was_asked_for(pair):
@@ -126,7 +126,7 @@ async def test_a_modern_task_carries_its_result(pair):
 
     async def poll(**task):
         server.configure(scripts={"tasks/get": [["result", task]]})
-        return await source.poll_task("t", MODERN)
+        return await source.poll_task(StartedTask("t", "op"), MODERN)
 
     assert await poll(status="working", pollIntervalMs=2000) == 2.0
     assert server.events("received")[-1]["headers"]["mcp-name"] == "t"

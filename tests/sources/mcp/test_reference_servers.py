@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from counterfoil.sources.interface import Caller
+from counterfoil.sources.interface import Caller, StartedTask
 from counterfoil.sources.mcp.endpoints import HttpEndpoint, StdioEndpoint
 from tests.support.attempts import LEGACY, MODERN, Inbox, call
 from tests.support.programs import node_command
@@ -118,7 +118,7 @@ async def test_a_task_of_the_everything_server_is_followed_to_its_result(sources
     started = await call(source, **research, task={})
     awaited = await call(source, **research)
     task_id = started.replies[0].task_id
-    while isinstance(polled := await source.poll_task(task_id, LEGACY), float):
+    while isinstance(polled := await source.poll_task(StartedTask(task_id, "op"), LEGACY), float):
         await asyncio.sleep(0.1)
     assert [polled.kind] == awaited.ends == ["result"]
     assert b"owls" in polled.body

@@ -116,3 +116,26 @@ async def test_one_waiters_cancellation_does_not_end_a_shared_start(pair):
     server.open("go")
     await patient
     assert len(server.pids) == 1
+
+
+async def test_a_principal_meets_its_share_first_and_the_local_user_has_none(pair, monkeypatch):
+    monkeypatch.setattr(pool, "MAX_PROCESSES", 8)
+    server, source = pair()
+
+    async def block(principal, name):
+        caller = Caller(principal=principal, protocol_version="2025-11-25", session=name)
+        await source.connect(caller)
+        send(source, [["wait", "go"], "reply"], caller=caller)
+        return caller
+
+    await block("ann", "a")
+    await source.release(await block("ann", "b"))  # its call still runs, so it still counts
+    with pytest.raises(SourceError, match="the 2 connections that one principal may have"):
+        await block("ann", "c")
+    await block("bob", "a")
+    for name in "abc":
+        await block("local", name)
+
+    server.open("go")
+    await eventually(lambda: server.events("eof"))
+    await block("ann", "c")

@@ -1,4 +1,4 @@
-"""The `_meta` keys and error codes that MCP reserves."""
+"""The `_meta` keys and error codes that MCP reserves, and two keys of our own."""
 
 PROTOCOL_VERSION = "io.modelcontextprotocol/protocolVersion"
 CLIENT_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
@@ -7,6 +7,9 @@ LOG_LEVEL = "io.modelcontextprotocol/logLevel"
 SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 SUBSCRIPTION_ID = "io.modelcontextprotocol/subscriptionId"
 TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
+
+KEY_META = "counterfoil/key"
+OPERATION_META = "counterfoil/operation"
 
 # Legacy only.
 RELATED_TASK = "io.modelcontextprotocol/related-task"

@@ -39,16 +39,20 @@ class Access:
         granted, self._unused = self._spare(), None
         if granted is None:
             granted = self._provider.current()
-        try:
-            return await self._provider.fetch() if granted is None else granted
-        except CredentialError as error:
-            raise UnauthorizedError(str(error)) from error
+        return await _fetch(self._provider) if granted is None else granted
 
-    def rejected(self, granted: Headers, challenge: str | None) -> bool:
-        """Report a refusal. True if other headers may be had."""
+    def rejected(self, granted: Headers, challenge: str | None) -> None:
         if self._provider is not None:
             self._provider.rejected(granted, challenge)
-        return self._provider is not None
+
+    async def renew(self, granted: Headers, challenge: str | None) -> bool:
+        """After a 401: whether other headers may be had. Raises if it is known that none can."""
+        if self._provider is None:
+            return False
+        self._provider.rejected(granted, challenge)
+        if not granted:  # Other requests go on without a token. Only this one looks for a login.
+            await _fetch(self._provider)
+        return True
 
     def headers(self, granted: Headers, own: Mapping[str, str]) -> dict[str, str]:
         """All the headers of a request. The transport's `own` always win."""
@@ -63,6 +67,13 @@ class Access:
 
     def _spare(self) -> Headers | None:
         return self._unused if time.monotonic() < self._unused_until else None
+
+
+async def _fetch(provider: HeaderProvider) -> Headers:
+    try:
+        return await provider.fetch()
+    except CredentialError as error:
+        raise UnauthorizedError(str(error)) from error
 
 
 def _lowered(headers: Headers) -> dict[str, str]:

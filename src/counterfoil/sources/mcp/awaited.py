@@ -16,7 +16,7 @@ from counterfoil.background import Background
 from counterfoil.errors import CounterfoilError
 from counterfoil.protocols.mcp.requests import with_tasks_extension
 from counterfoil.rawjson import Raw
-from counterfoil.sources.interface import Channel, Listener, Reply, SourceError
+from counterfoil.sources.interface import Channel, Listener, Reply, SourceError, StartedTask
 from counterfoil.sources.mcp import tasks
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.exchange import Exchange
@@ -32,6 +32,7 @@ class AwaitedTask(ABC):
         self._current = call
         self._listener: Listener = call.listener
         self._task_id: str | None = None
+        self._task_created: str | None = None
         self._cancelled = False
         call.listener = self
 
@@ -54,6 +55,7 @@ class AwaitedTask(ABC):
     def replied(self, reply: Reply) -> None:
         if self._task_id is None and reply.task_id is not None:
             self._task_id, reply.awaited = reply.task_id, True
+            self._task_created = reply.task_created
             self._listener.replied(reply)
             self._await_result(reply.task_id)
             if self._cancelled:
@@ -145,8 +147,9 @@ class ModernTask(AwaitedTask):
     async def _poll(self, task_id: str) -> Reply:
         connection, caller = self._connection, self._current.caller
         answered: set[str] = set()
+        started = StartedTask(task_id, self._current.operation_id, self._task_created)
         while True:
-            task = await tasks.describe(connection, task_id, caller)
+            task = await tasks.describe(connection, started, caller)
             polled = await tasks.end_of(task, connection, task_id, caller)
             if isinstance(polled, Reply):
                 return polled

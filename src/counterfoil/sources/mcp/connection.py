@@ -5,16 +5,17 @@ A request is `refused` only when it is certain that it did not run. Anything els
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 from counterfoil import rawjson
-from counterfoil.protocols.mcp import headers, requests
+from counterfoil.protocols.mcp import headers
 from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.sources.interface import Caller, Channel, Listener, Reply, SourceError
+from counterfoil.sources.mcp import chain, outbound, replies
 from counterfoil.sources.mcp.exchange import HANDSHAKES, LISTEN, AwaitedReply, Exchange, Transport
 from counterfoil.sources.mcp.inbound import Audience, Inbound
-from counterfoil.sources.mcp.replies import read_reply, refusal_in
 from counterfoil.sources.mcp.server_log import ServerLog
+from counterfoil.sources.mcp.strays import StrayErrors
 from counterfoil.wire.messages import (
     EMPTY,
     Message,
@@ -26,8 +27,8 @@ from counterfoil.wire.messages import (
 )
 
 REMEMBERED = 64
-"""How many answered requests stay known: errors, which a second reply may correct, and tasks,
-whose progress goes on."""
+"""How many ended requests stay known: a second reply may correct an error, and a task goes on."""
+MAX_TASKS = 10_000
 
 _NO_HEADERS: Mapping[str, str] = {}
 
@@ -58,22 +59,25 @@ class Connection:
         self.error = log.error
         self.owner: Owner | None = None
         self.version: str | None = None
-        self.modern = False
+        self.modern = self.is_gateway = False
         self.retired: SourceError | None = None
         """Why it takes no more requests. Those that are open may still be answered."""
         self.pending: dict[RequestId | None, Exchange] = {}
-        self._handshakes: set[RequestId | None] = set()
-        """Greetings that we gave up on. A slow server answers them later, which is no fault."""
+        self._unheeded: set[RequestId | None] = set()
+        """Requests whose late reply is no fault, such as a greeting that we gave up on."""
         self.answered: dict[RequestId | None, Exchange] = {}
+        self.task_holders: dict[str, str] = {}
+        """By task id, the operation that was given it last."""
         self._ids = ids
         self._routed_by_headers = routed_by_headers
+        self._strays = StrayErrors(self._awaited, self._give_up)
         self._quiet = asyncio.Event()
         self._inbound = Inbound(self)
         self.transport = make_transport(self)
 
     @property
     def busy(self) -> bool:
-        return any(not e.cancelled and e.method != LISTEN for e in self.pending.values())
+        return any(self._awaited())
 
     @property
     def mirrors_arguments(self) -> bool:
@@ -82,6 +86,16 @@ class Connection:
 
     def speak(self, version: str | None) -> None:
         self.version, self.modern = version, is_modern(version)
+        self._strays.notified = True
+
+    def post(self, message: bytes) -> None:
+        """Send a notification or a reply, as well as can be done."""
+        self._strays.notified = True
+        self.transport.post(message)
+
+    def unheeded_ping(self) -> bytes:
+        self._unheeded.add(request_id := next(self._ids))
+        return encode_request(request_id, "ping")
 
     def prepare(
         self, method: str, params: dict[str, object], caller: Caller, listener: Listener
@@ -100,7 +114,7 @@ class Connection:
             if method not in HANDSHAKES:
                 self.cancel(exchange, "the caller stopped waiting")
             elif exchange.request_id in self.pending:
-                self._handshakes.add(exchange.request_id)
+                self._unheeded.add(exchange.request_id)
             self.abandon(exchange)
         if isinstance(outcome, SourceError):
             raise outcome
@@ -126,9 +140,14 @@ class Connection:
         if self.retired:
             exchange.listener.refused(self.retired, retry=True)
             return
+        owner, params, routing = self.owner, exchange.params, _NO_HEADERS
         try:
-            params = self._params_for_server(exchange)
-            routing = self._routing(exchange) if self.mirrors_arguments else _NO_HEADERS
+            if self.modern or "_meta" in params:
+                version = self.version if self.modern else None
+                level = owner.log_level if owner else None
+                params = outbound.params_for_server(exchange, version, level)
+            if self.mirrors_arguments:
+                routing = outbound.routing_headers(exchange, owner.mirrors if owner else None)
             body = rawjson.dumps(params) if params else None
         except ValueError as error:
             exchange.listener.refused(
@@ -142,7 +161,7 @@ class Connection:
     def cancel(self, exchange: Exchange, reason: str) -> None:
         if exchange.cancelled or exchange.request_id not in self.pending:
             return
-        exchange.cancelled = True
+        exchange.cancelled = self._strays.notified = True
         params = rawjson.dumps({"requestId": exchange.request_id, "reason": reason})
         self.transport.cancel(exchange, encode_notification("notifications/cancelled", params))
         self._note_quiet()
@@ -182,13 +201,16 @@ class Connection:
             return
         request_id = _as_issued(message.id)
         exchange = self.pending.get(request_id)
-        if exchange is None and message.id is None and message.error:
-            exchange = origin
-        if exchange is not None and self._take(exchange):
+        is_stray = message.id is None and bool(message.error)
+        if is_stray and origin is None:
+            self.log.warn("sent an error that names no request")
+            self._strays.add()
+        elif (exchange := origin if is_stray else exchange) and self._take(exchange):
+            self._strays.notified = False
             self._deliver(exchange, message)
         elif (earlier := self.answered.pop(request_id, None)) and message.result:
             self._deliver(earlier, message, again=True)
-        elif request_id not in self._handshakes:
+        elif request_id not in self._unheeded:
             self.log.warn(f"skipped a reply that no request waits for (id {message.id!r:.40})")
 
     def on_unreadable(self, problem: Unreadable, origin: Exchange | None = None) -> None:
@@ -200,7 +222,7 @@ class Connection:
         elif problem.is_reply or b'"jsonrpc"' in problem.head:  # no payload goes into the log
             self.log.warn(f"skipped a message that {problem.reason}")
             if problem.id is not None and b'"method"' in problem.head:
-                self.transport.post(encode_error(problem.id, problem.as_error().body))
+                self.post(encode_error(problem.id, problem.as_error().body))
         else:
             self.log.warn("skipped output that is not JSON-RPC: ", problem.head[:200])
 
@@ -228,6 +250,9 @@ class Connection:
             elif self._take(exchange):
                 exchange.listener.ended()
 
+    def _awaited(self) -> Iterator[Exchange]:
+        return (e for e in self.pending.values() if not e.cancelled and e.method != LISTEN)
+
     def _take(self, exchange: Exchange) -> bool:
         if self.pending.pop(exchange.request_id, None) is None:
             return False
@@ -240,60 +265,50 @@ class Connection:
             self._quiet.set()
 
     def _deliver(self, exchange: Exchange, message: Message, *, again: bool = False) -> None:
+        listener, is_call = exchange.listener, exchange.method == "tools/call"
         try:
-            reply = read_reply(message, asked_for_task="task" in exchange.params)
-        except ValueError:
+            as_task, modern_call = "task" in exchange.params, is_call and self.modern
+            reply = replies.read_reply(message, asked_for_task=as_task, modern_call=modern_call)
+        except ValueError as error:
             if not again:
-                exchange.listener.lost(self.error("replied with a result that is not an object"))
+                self._remember(exchange)
+                listener.lost(self.error(f"replied with {error}"))
             return
         reply.secrets = self.log.redact.secrets
-        if reply.kind != "result" and exchange.method == "tools/call" and not again:
-            reply.secrets = self.log.redact.all_secrets
-            if why := self._refusal(exchange, reply):
-                exchange.listener.refused(self.error(why), retry=False, reply=reply)
-                return
-            if reply.kind != "input_required":
-                exchange.params = {}
-                self.answered[exchange.request_id] = exchange
-                if len(self.answered) > REMEMBERED:
-                    del self.answered[next(iter(self.answered))]
-        exchange.listener.replied(reply)
-
-    def _refusal(self, exchange: Exchange, reply: Reply) -> str | None:
-        if reply.kind not in ("rpc_error", "tool_error") or self.owner is None:
-            return None
-        tool = str(exchange.params["name"])
-        listed = self.owner.lists(tool)
-        why = refusal_in(reply, tool, listed=listed, modern=self.modern)
-        if why and listed:
-            self.owner.on_notification("notifications/tools/list_changed", b"{}")
-        return why
-
-    def _params_for_server(self, exchange: Exchange) -> dict[str, object]:
-        params = exchange.params
-        if not self.modern and "_meta" not in params:
-            return params
-        meta = requests.meta_of(params)
-        if "progressToken" in meta:
-            exchange.progress_token = meta["progressToken"]
-            meta["progressToken"] = exchange.request_id
-        if self.modern and self.version:
-            params.pop("task", None)
-            level = self.owner.log_level if self.owner else None
-            requests.stamp(meta, self.version, exchange.caller.capabilities, level)
+        if not is_call or again or (reply.kind == "result" and not self.is_gateway):
+            listener.replied(reply)
+        elif reply.is_error and self._lacks_tool(str(exchange.params["name"]), reply):
+            listener.refused(self.error("has no such tool"), retry=False, reply=reply)
         else:
-            requests.strip(meta)
-        params.pop("_meta", None)
-        return {**params, "_meta": meta} if meta else params
+            if reply.task_id is not None:
+                _keep_latest(self.task_holders, reply.task_id, exchange.operation_id, MAX_TASKS)
+            if reply.kind in ("rpc_error", "tool_error", "task"):
+                self._remember(exchange)
+            chain.report(reply, listener, self.log.name, from_gateway=self.is_gateway)
 
-    def _routing(self, exchange: Exchange) -> Mapping[str, str]:
-        name = exchange.params.get(headers.NAMED_BY.get(exchange.method, ""))
-        if isinstance(name, rawjson.Raw):
-            name = rawjson.loads(name)
-        if not isinstance(name, str):
-            return headers.routing_headers(exchange.method, None, {}, None)
-        mirrors = self.owner.mirrors(name) if self.owner and exchange.method == "tools/call" else {}
-        return headers.routing_headers(exchange.method, name, mirrors, exchange.raw("arguments"))
+    def _give_up(self, exchange: Exchange) -> None:
+        if self._take(exchange):
+            self._remember(exchange)
+            exchange.listener.lost(self.error("answered with an error that has no id"))
+
+    def _remember(self, exchange: Exchange) -> None:
+        exchange.params = {}
+        _keep_latest(self.answered, exchange.request_id, exchange, REMEMBERED)
+
+    def _lacks_tool(self, tool: str, reply: Reply) -> bool:
+        if self.owner is None:
+            return False
+        listed = self.owner.lists(tool)
+        lacks = replies.says_no_such_tool(reply, tool, listed=listed)
+        if listed and (lacks or (self.modern and replies.shows_a_stale_list(reply))):
+            self.owner.on_notification("notifications/tools/list_changed", b"{}")
+        return lacks
+
+
+def _keep_latest(latest: dict[Any, Any], key: object, value: object, limit: int) -> None:
+    latest[key] = value
+    if len(latest) > limit:
+        del latest[next(iter(latest))]
 
 
 def _as_issued(request_id: RequestId | None) -> RequestId | None:

@@ -29,7 +29,7 @@ class Dialer:
         """Request ids never repeat between connections, so evidence can tell attempts apart."""
         if isinstance(endpoint, StdioEndpoint):
             settings = [(key, value) for key, value in endpoint.env.items() if value]
-            redactor = Redactor(settings, endpoint.args, endpoint.environment().items())
+            redactor = Redactor(settings, endpoint.args)
         else:
             redactor = Redactor([*endpoint.headers.items(), ("", endpoint.url)])
         self.log = ServerLog(name, redactor)

@@ -22,6 +22,7 @@ class ToolList(msgspec.Struct):
     mirrors: dict[str, Mirrors] = {}
     need_tasks: set[str] = set()
     """The tools that may refuse a caller who cannot take a task."""
+    seen: set[bytes] = set()
     fresh_seconds: float | None = None
     """How long a modern server lets it be kept."""
 
@@ -39,22 +40,26 @@ async def list_tools(connection: Connection, caller: Caller, *, advertised: bool
         size += len(reply.body)
         try:
             page = rawjson.members(result_of(reply, connection.log.name, "tools/list"))
-            _add_page(listing, page, connection)
+            is_new = _add_page(listing, page, connection)
             cursor = rawjson.loads(page.get("nextCursor", b"null"))
         except (ValueError, KeyError):
             raise connection.error("answered tools/list without a list of tools") from None
         if cursor is None or cursor == "":
             return listing
-        if str(cursor) in cursors:
-            break
+        if str(cursor) in cursors or not is_new:
+            connection.log.warn("repeats a page of its tools, so the listing stops there")
+            return listing
         cursors.add(str(cursor))
         params = {"cursor": cursor}
     raise connection.error("lists its tools in pages that do not end")
 
 
-def _add_page(listing: ToolList, page: Mapping[str, rawjson.Raw], connection: Connection) -> None:
-    for element in rawjson.elements(page["tools"]):
-        definition = bytes(element)
+def _add_page(listing: ToolList, page: Mapping[str, rawjson.Raw], connection: Connection) -> bool:
+    """False if the page has tools, and all of them were on earlier pages."""
+    definitions = [bytes(element) for element in rawjson.elements(page["tools"])]
+    new = [definition for definition in definitions if definition not in listing.seen]
+    listing.seen.update(new)
+    for definition in new:
         fields = rawjson.loads(definition)
         name = _member(fields, "name")
         if not isinstance(name, str) or name in listing.tools:
@@ -72,6 +77,7 @@ def _add_page(listing: ToolList, page: Mapping[str, rawjson.Raw], connection: Co
     ttl_ms = rawjson.loads(page.get("ttlMs", b"null"))
     if isinstance(ttl_ms, int) and listing.fresh_seconds is None:
         listing.fresh_seconds = min(ttl_ms, 10**12) / 1000
+    return bool(new) or not definitions
 
 
 def read_tool(definition: bytes, parsed: Any = None) -> Tool:

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from counterfoil import rawjson
+from counterfoil.ledger.variables import credential_variables
 from counterfoil.sources.mcp.redaction import names_tenant, scrub, scrub_arguments, scrub_value
 
 STARTUP_SECONDS = 60.0
@@ -61,7 +62,8 @@ class StdioEndpoint(msgspec.Struct, frozen=True, kw_only=True):
 
     def _keeps(self, name: str, value: str) -> bool:
         is_ours = name.startswith("COUNTERFOIL_") and scrub_value(name, value) != value
-        return is_ours or name.startswith(_NEVER_INHERITED) or name in self.withheld
+        withheld = self.withheld | credential_variables
+        return is_ours or name.startswith(_NEVER_INHERITED) or name in withheld
 
 
 class HttpEndpoint(msgspec.Struct, frozen=True, kw_only=True):

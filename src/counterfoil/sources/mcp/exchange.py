@@ -25,6 +25,7 @@ class Exchange:
         "job",
         "listener",
         "method",
+        "operation_id",
         "params",
         "progress_token",
         "questions",
@@ -47,6 +48,7 @@ class Exchange:
         self.params = params
         self.caller = caller
         self.listener = listener
+        self.operation_id = ""
         self.sent = False
         """Whether any byte of it may have left."""
         self.cancelled = False

@@ -11,6 +11,7 @@ from counterfoil import rawjson
 from counterfoil.background import Background
 from counterfoil.protocols.mcp import names, requests, versions
 from counterfoil.sources.interface import Caller, SourceError
+from counterfoil.sources.mcp.chain import GATEWAY_NAME
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.exchange import UnauthorizedError
 from counterfoil.sources.mcp.replies import result_of
@@ -33,6 +34,7 @@ async def shake_hands(connection: Connection, caller: Caller, *, probe_first: bo
     else:
         description = await _initialize_then_probe(connection, caller)
     connection.speak(description.version)
+    connection.is_gateway = description.info.get("name") == GATEWAY_NAME
     if not connection.modern:
         await connection.transport.begin_session(encode_notification("notifications/initialized"))
     return description

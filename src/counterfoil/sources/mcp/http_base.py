@@ -3,43 +3,38 @@
 import asyncio
 import contextlib
 import logging
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from urllib.parse import urljoin, urlsplit
 
 from counterfoil.background import Background
 from counterfoil.credentials.headers import missing_scopes
+from counterfoil.credentials.interface import Headers
+from counterfoil.rawjson import as_utf8
 from counterfoil.sources.interface import Reply, SourceError
 from counterfoil.sources.mcp.access import Access
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.endpoints import HttpEndpoint
 from counterfoil.sources.mcp.exchange import HANDSHAKES, Exchange, UnauthorizedError
+from counterfoil.sources.mcp.rejections import Rejection
 from counterfoil.wire import messages
 from counterfoil.wire.http import HttpClient, HttpError, Response
-from counterfoil.wire.messages import Message, RpcError, Unreadable
+from counterfoil.wire.messages import Message, Unreadable
 
 log = logging.getLogger(__name__)
 
-TURNED_AWAY = frozenset({401, 403, 404, 405, 406, 407, 411, 413, 414, 415, 431})
-"""Statuses about the request's address, form or credentials, given before any tool is chosen.
-Others, even 400, 409 and 429, may be what a tool met halfway through its work."""
 REDIRECTS = frozenset({301, 302, 307, 308})
 MAX_REDIRECTS = 3
 NOTICE_SECONDS = 30.0
 """How long a notification or a reply may take to be accepted."""
+PING_SECONDS = 5.0
 FAREWELL_SECONDS = 1.0
 """How long closing waits for the last cancellations, and again for the end of the session."""
 
+SESSION_GONE = "no longer knows our session"
+
 POSTING = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 LISTENING = {"Accept": "text/event-stream"}
-
-_NO_SESSION = re.compile(
-    r"(bad request: )?(no valid session id( provided)?|invalid (or missing )?session id"
-    r"|server not initialized)\.?",
-    re.IGNORECASE,
-)
-"""For an unknown session the specification says 404. The SDKs' examples say 400 and this."""
 
 
 class HttpTransport(ABC):
@@ -111,30 +106,29 @@ class HttpTransport(ABC):
         headers: Mapping[str, str],
         body: bytes | None = None,
         exchange: Exchange | None = None,
-    ) -> tuple[Response, bool]:
-        """Send one request. Also says whether it met a 401 that may be cured by new credentials."""
+    ) -> tuple[Response, Headers]:
+        """Send one request. Also gives the provider's headers that it carried."""
         granted = await self._access.grant()
         merged = self._access.headers(granted, {**self._session_headers(), **headers})
         if exchange is not None:
             exchange.sent = True
         response = await self._client.send(method, self._url, merged, body)
         self.last_status = response.status
-        challenge = response.headers.get("WWW-Authenticate")
-        if response.status == 401:
-            return response, self._access.rejected(granted, challenge)
         if _missing_scopes(response) is not None:
-            self._access.rejected(granted, challenge)
-        return response, False
+            self._access.rejected(granted, response.headers["WWW-Authenticate"])
+        return response, granted
 
     async def _send_harmless(
         self, method: str, headers: Mapping[str, str], body: bytes | None = None
     ) -> Response:
         """Send a notification, a reply or a GET. None runs a tool, so a 401 gets a second try."""
-        response, renewable = await self._send(method, headers, body)
-        if not renewable:
+        response, granted = await self._send(method, headers, body)
+        if response.status != 401:
             return response
         with response:
             await response.finish()
+        if not await self._access.renew(granted, response.headers.get("WWW-Authenticate")):
+            return response
         return (await self._send(method, headers, body))[0]
 
     def _move(self, response: Response) -> bool:
@@ -181,14 +175,14 @@ class HttpTransport(ABC):
         self, exchange: Exchange, message: bytes, headers: Mapping[str, str]
     ) -> None:
         for redirects_left in range(MAX_REDIRECTS, -1, -1):
-            response, renewable = await self._send("POST", headers, message, exchange)
+            response, granted = await self._send("POST", headers, message, exchange)
             with response:
                 if response.status < 300:
                     await self._accepted(exchange, response)
                 elif redirects_left and exchange.method in HANDSHAKES and self._move(response):
                     continue
                 else:
-                    await self._rejected(exchange, response, renewable=renewable)
+                    await self._rejected(exchange, response, granted)
             return
 
     def _broke(self, exchange: Exchange, error: HttpError) -> None:
@@ -204,42 +198,82 @@ class HttpTransport(ABC):
     def _unreachable(self, error: HttpError) -> SourceError:
         return self._connection.error(f"cannot be reached at {self._label}: {error}")
 
-    def _status_error(self, status: int) -> SourceError:
-        error = self._connection.error(f"at {self._label} answered HTTP {status}")
-        if status in (401, 403):
-            return UnauthorizedError(f"{error}. Check its credentials")
+    def _status_error(self, response: Response) -> SourceError:
+        error = self._connection.error(f"at {self._label} answered HTTP {response.status}")
+        if response.status in (401, 403):
+            scopes = _missing_scopes(response)
+            need = f": they need the scopes {' '.join(scopes)!r}" if scopes else ""
+            return UnauthorizedError(f"{error}. Check its credentials{need}")
+        if response.status == 429 and (wait := response.headers.get("Retry-After")):
+            when = f"in {wait:.10} s" if wait.isdecimal() else f"after {wait!r:.40}"
+            return SourceError(f"{error}, too many requests. Try again {when}")
         return error
 
-    async def _rejected(self, exchange: Exchange, response: Response, *, renewable: bool) -> None:
-        connection, status = self._connection, response.status
-        cause = self._status_error(status)
-        if isinstance(cause, UnauthorizedError):
-            if scopes := _missing_scopes(response):
-                cause = UnauthorizedError(f"{cause}: they need the scopes {' '.join(scopes)!r}")
-            if status == 401 or "WWW-Authenticate" in response.headers:
-                connection.refuse(exchange, cause, retry=renewable)
+    async def _rejected(self, exchange: Exchange, response: Response, granted: Headers) -> None:
+        connection = self._connection
+        rejection = Rejection(response, await _body_of(response))
+        status, error = rejection.status, rejection.message
+        # A server that answers a call by its id has read it, and may pass on what the tool met.
+        # A challenge is different: it comes from the check of credentials, before any tool.
+        may_have_run = exchange.method == "tools/call" and rejection.answers(exchange.request_id)
+        may_have_run &= not (status in (401, 403) and rejection.challenge is not None)
+        reply = Reply("rpc_error", bytes(error.error)) if error else None
+        if await self._check_session(rejection, trust_status=not may_have_run):
+            is_the_reason = rejection.ends_the_session or rejection.speaks_of_a_session
+            if is_the_reason and status < 500 and not may_have_run:
+                connection.refuse(exchange, connection.error(SESSION_GONE), retry=True)
                 return
-        body = await response.read()
-        body = body if isinstance(body, bytes) else b""
-        error = _error_in(body)
-        if self.holds_state and _says_session_is_gone(status, body, error):
-            cause = connection.error("no longer knows our session")
-            connection.retire(cause)
-            connection.refuse(exchange, cause, retry=True)
-        elif error is not None and _may_be_the_tools_own(status, error, exchange):
-            connection.on_message(error, exchange)
-        elif status in TURNED_AWAY:
-            reply = Reply("rpc_error", bytes(error.error)) if error and status != 403 else None
+        elif status == 401 and may_have_run:
+            self._access.rejected(granted, None)
+        elif status == 401:
+            await self._unauthorized(exchange, response, granted)
+            return
+        cause = self._status_error(response)
+        if connection.modern and rejection.refuses_version(connection.version):
+            connection.retire(cause := connection.error("refused the protocol version"))
             connection.refuse(exchange, cause, retry=False, reply=reply)
-        elif error is not None and status == 400:
+        elif rejection.turns_away and not may_have_run:
+            # For these two, our words name the missing scopes or the time to wait.
+            reply = None if status in (403, 429) else reply
+            connection.refuse(exchange, cause, retry=False, reply=reply)
+        elif error is not None and (status == 400 or rejection.turns_away):
             error.id = exchange.request_id
             connection.on_message(error, exchange)
         else:
-            said = connection.log.redact(body[:300].decode(errors="replace").strip())
+            said = connection.log.redact(rejection.words)[:300]
             connection.lose(exchange, SourceError(str(cause), hint=said or None))
 
+    async def _unauthorized(self, exchange: Exchange, response: Response, granted: Headers) -> None:
+        cause, retry = self._status_error(response), False
+        exchange.sent = False  # so that a Stop during the renewal still finds it unrun
+        try:
+            retry = await self._access.renew(granted, response.headers.get("WWW-Authenticate"))
+        except UnauthorizedError as error:
+            cause = error
+        self._connection.refuse(exchange, cause, retry=retry)
+
+    async def _check_session(self, rejection: Rejection, *, trust_status: bool) -> bool:
+        """Retire the connection if the server has forgotten our session, and say whether it has.
+
+        Unless the status settles it, a ping does: it runs no tool, so if it is rejected in the
+        same way, the rejection was not about the call.
+        """
+        if not self.holds_state:
+            return False
+        gone = trust_status and rejection.ends_the_session
+        if not gone and rejection.may_end_the_session:
+            with contextlib.suppress(TimeoutError, HttpError, SourceError):
+                async with asyncio.timeout(PING_SECONDS):
+                    ping = self._connection.unheeded_ping()
+                    with (await self._send("POST", POSTING, ping))[0] as response:
+                        again = Rejection(response, await _body_of(response))
+                gone = again.status == rejection.status and again.may_end_the_session
+        if gone:
+            self._connection.retire(self._connection.error(SESSION_GONE))
+        return gone
+
     def _receive(self, data: bytes | Unreadable, origin: Exchange | None) -> None:
-        decoded = messages.decode(data) if isinstance(data, bytes) else data
+        decoded = messages.decode(as_utf8(data)) if isinstance(data, bytes) else data
         for item in decoded if isinstance(decoded, list) else (decoded,):
             try:
                 if isinstance(item, Message):
@@ -255,24 +289,12 @@ def _missing_scopes(response: Response) -> tuple[str, ...] | None:
     return missing_scopes(response.headers.get("WWW-Authenticate")) if is_forbidden else None
 
 
-def _may_be_the_tools_own(status: int, error: Message, exchange: Exchange) -> bool:
-    """A server that answers the call by its id may be passing on a status that the tool met."""
-    return (
-        status in (403, 404, 413)
-        and exchange.method == "tools/call"
-        and error.id == exchange.request_id
-        and RpcError.from_body(error.error).code != messages.METHOD_NOT_FOUND
-    )
-
-
-def _error_in(body: bytes) -> Message | None:
-    message = messages.decode(body)
-    return message if isinstance(message, Message) and message.error else None
-
-
-def _says_session_is_gone(status: int, body: bytes, error: Message | None) -> bool:
-    words = RpcError.from_body(error.error).message if error else body.decode(errors="replace")
-    return status == 404 or (status == 400 and _NO_SESSION.fullmatch(words.strip()) is not None)
+async def _body_of(response: Response) -> bytes:
+    """The status stands even if the body breaks off."""
+    with contextlib.suppress(HttpError):
+        if not response.is_event_stream and isinstance(body := await response.read(), bytes):
+            return as_utf8(body)
+    return b""
 
 
 def _origin(url: str) -> tuple[str, str | None, int]:

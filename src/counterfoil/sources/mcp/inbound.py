@@ -12,7 +12,7 @@ from counterfoil.errors import CounterfoilError
 from counterfoil.protocols.mcp import names
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Channel, SourceError
-from counterfoil.sources.mcp.exchange import LISTEN, Exchange, Transport
+from counterfoil.sources.mcp.exchange import LISTEN, Exchange
 from counterfoil.sources.mcp.server_log import ServerLog
 from counterfoil.wire import messages
 from counterfoil.wire.messages import Message, RequestId, RpcError
@@ -41,12 +41,13 @@ class Receiver(Protocol):
 
     log: ServerLog
     modern: bool
-    transport: Transport
     pending: dict[RequestId | None, Exchange]
     answered: dict[RequestId | None, Exchange]
 
     @property
     def owner(self) -> Audience | None: ...
+
+    def post(self, message: bytes) -> None: ...
 
     def lose(self, exchange: Exchange, cause: SourceError) -> None: ...
 
@@ -131,7 +132,7 @@ class Inbound:
     def _on_request(
         self, request_id: RequestId, method: str, params: bytes, origin: Exchange | None
     ) -> None:
-        post = self._connection.transport.post
+        post = self._connection.post
         if method == "ping":
             post(messages.encode_result(request_id, b"{}"))
             return
@@ -167,7 +168,7 @@ class Inbound:
         finally:
             task = asyncio.current_task()
             if task is None or not task.cancelling():
-                self._connection.transport.post(reply)
+                self._connection.post(reply)
 
 
 def _without_subscription(params: bytes) -> tuple[bytes, RequestId | None]:

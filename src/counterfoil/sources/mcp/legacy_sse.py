@@ -45,7 +45,7 @@ class LegacySseTransport(HttpTransport):
             with response:
                 if not self._move(response):
                     break
-        raise self._status_error(response.status)
+        raise self._status_error(response)
 
     async def _listen(self, opened: "asyncio.Future[SourceError | None]") -> None:
         cause = self._connection.error("ended its event stream")

@@ -15,21 +15,27 @@ from counterfoil.sources.mcp.status import Health
 MAX_PROCESSES = 64
 """Copies of one stdio server. Each may take 100 MB."""
 MAX_HTTP_CONNECTIONS = 1024
+DEFAULT_SHARES = 4
+"""A principal that a token names may hold this part of them, and so shuts nobody out."""
 IDLE_SECONDS = 30 * 60.0
 """Longer than a person's pause in a conversation, since a server's state goes with its link."""
 QUIET_POLL_SECONDS = 0.25
 REMEMBERED_CALLERS = 4096
 
+_LOCAL = Caller().principal
 _Seat = tuple[str, str]
 
 
 class Pool:
-    def __init__(self, dialer: Dialer, report: Callable[[Health], None]) -> None:
+    def __init__(self, dialer: Dialer, report: Callable[[Health], None], share: int | None) -> None:
         self.links: list[ServerLink] = []
         self._dialer = dialer
         self._report = report
         is_stdio = isinstance(dialer.endpoint, StdioEndpoint)
         self._limit = MAX_PROCESSES if is_stdio else MAX_HTTP_CONNECTIONS
+        self._share = share or max(1, self._limit // DEFAULT_SHARES)
+        self._finishing: list[ServerLink] = []
+        """Links that are out of use but for a running call. They count towards a share."""
         self._by_caller: dict[Caller, ServerLink] = {}
         self._watchers: dict[_Seat, list[Channel]] = {}
         self._displaced: dict[_Seat, None] = {}
@@ -89,8 +95,13 @@ class Pool:
         for link in self.links[:]:  # opened for a lookup, before this caller was known
             if _is_anyone(link.caller) and _seat(link.caller) == seat and caller.protocol_version:
                 self._remove(link)
+        if caller.principal != _LOCAL:
+            own = [link for link in self.links if link.caller.principal == caller.principal]
+            finishing = sum(link.caller.principal == caller.principal for link in self._finishing)
+            if len(own) + finishing >= self._share:
+                self._make_room(own, f"the {self._share} connections that one principal may have")
         if len(self.links) >= self._limit:
-            self._make_room()
+            self._make_room(self.links, f"its {self._limit} connections")
         link = ServerLink(caller, self._dialer, lambda: self._watchers.get(seat, ()), self._report)
         link.restarted = seat in self._displaced
         self._displaced.pop(seat, None)
@@ -99,11 +110,11 @@ class Pool:
             self._release_idle()
         return link
 
-    def _make_room(self) -> None:
-        idle = [link for link in self.links if not link.busy]
+    def _make_room(self, links: list[ServerLink], which: str) -> None:
+        idle = [link for link in links if not link.busy]
         if not idle:
-            what = f"is busy on all of its {self._limit} connections"
-            raise self._dialer.log.error(f"{what}. Try again when a call has ended")
+            advice = "Try again when a call on one of them has ended"
+            raise self._dialer.log.error(f"is busy on all of {which}. {advice}")
         self._displace(min(idle, key=lambda link: link.used_at))
 
     def _release_idle(self) -> None:
@@ -126,13 +137,16 @@ class Pool:
     def _remove(self, link: ServerLink) -> None:
         self.links.remove(link)
         self._by_caller.clear()
-        self._closer.add(link, _until_idle(link))
+        if link.busy:
+            self._finishing.append(link)
+        self._closer.add(link, self._until_finished(link))
 
-
-async def _until_idle(link: ServerLink) -> None:
-    """A call that goes on without its caller, or a lookup, is left to finish."""
-    while link.busy:
-        await asyncio.sleep(QUIET_POLL_SECONDS)
+    async def _until_finished(self, link: ServerLink) -> None:
+        """A call that goes on without its caller, or a lookup, is left to finish."""
+        while link.busy:
+            await asyncio.sleep(QUIET_POLL_SECONDS)
+        if link in self._finishing:
+            self._finishing.remove(link)
 
 
 def _seat(caller: Caller) -> _Seat:

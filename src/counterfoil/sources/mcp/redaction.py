@@ -1,5 +1,6 @@
 """Recognises the secrets in a server's settings, by their names and by well-known shapes."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -89,23 +90,23 @@ def _secrets_in(settings: Iterable[tuple[str, str]]) -> list[str]:
     return sorted((each for each in found if len(each) >= SHORTEST_SECRET), key=len, reverse=True)
 
 
+def _is_path(value: str) -> bool:
+    """A base64 key may start with a slash too, but not with a directory that exists."""
+    return value.startswith("/") and os.path.isdir("/" + value.split("/")[1])  # noqa: PTH112
+
+
 class Redactor:
     """Masks one server's secrets in text that it wrote, such as its stderr."""
 
     def __init__(
-        self,
-        settings: Iterable[tuple[str, str]],
-        arguments: Sequence[str] = (),
-        inherited: Iterable[tuple[str, str]] = (),
+        self, settings: Iterable[tuple[str, str]] = (), arguments: Sequence[str] = ()
     ) -> None:
-        configured = [*settings, *_named(arguments)]
-        self.secrets = _secrets_in(configured)
+        """Our environment's secrets count too: a server inherits them, or gets them by `${…}`."""
         # PWD and SSH_AUTH_SOCK have a secret's name, and a path as their value.
-        others = [(name, value) for name, value in inherited if not value.startswith("/")]
-        self.all_secrets = _secrets_in([*configured, *others])
-        """With those that it inherits, which are too many to look for in every good reply."""
+        ours = [(name, value) for name, value in os.environ.items() if not _is_path(value)]
+        self.secrets = _secrets_in([*settings, *_named(arguments), *ours])
 
     def __call__(self, text: str) -> str:
-        for secret in self.all_secrets:
+        for secret in self.secrets:
             text = text.replace(secret, MASK)
         return scrub(text)

@@ -17,10 +17,11 @@ from counterfoil.sources.interface import (
     Listener,
     Reply,
     SourceError,
+    StartedTask,
     Tool,
     ToolRequest,
 )
-from counterfoil.sources.mcp import tasks
+from counterfoil.sources.mcp import chain, tasks
 from counterfoil.sources.mcp.awaited import LegacyTask, ModernTask
 from counterfoil.sources.mcp.dialer import Dialer
 from counterfoil.sources.mcp.endpoints import Endpoint
@@ -56,7 +57,9 @@ class McpSource:
         *,
         credentials: HeaderProvider | None = None,
         account: str = "",
+        share: int | None = None,
     ) -> None:
+        """`share` is how many connections one principal may hold, in place of the default."""
         self.name = name
         self.endpoint = endpoint
         self.identity = endpoint.identity
@@ -65,7 +68,7 @@ class McpSource:
         self.on_status: Callable[[Health], None] | None = None
         self._dialer = Dialer(name, endpoint, credentials)
         self._background = Background()
-        self._pool = Pool(self._dialer, self._report)
+        self._pool = Pool(self._dialer, self._report, share)
 
     def __repr__(self) -> str:
         return f"McpSource({self.name!r}, {self.endpoint!r})"
@@ -99,7 +102,10 @@ class McpSource:
         if link is None or (connection := link.connection) is None:
             return Exchange(None, next(self._dialer.ids), "tools/call", params, caller, listener)
         link.used_at = time.monotonic()
+        if connection.is_gateway and (key := chain.key_for(request)):
+            params = chain.with_key(params, key)
         call = connection.prepare("tools/call", params, caller, listener)
+        call.operation_id = request.operation_id
         if link.needs_task(request.name):
             if not connection.modern and "task" not in params:
                 return LegacyTask(call, connection, self._background)
@@ -107,10 +113,10 @@ class McpSource:
                 return ModernTask(call, connection, self._background)
         return call
 
-    async def poll_task(self, task_id: str, caller: Caller) -> Reply | float:
+    async def poll_task(self, task: StartedTask, caller: Caller) -> Reply | float:
         connection, _ = await self._pool.get(caller).connect()
-        task = await tasks.describe(connection, task_id, _POLLER)
-        return await tasks.end_of(task, connection, task_id, _POLLER)
+        described = await tasks.describe(connection, task, _POLLER)
+        return await tasks.end_of(described, connection, task.id, _POLLER)
 
     def take_restart_notice(self, caller: Caller) -> bool:
         link = self._pool.find(caller)
@@ -154,7 +160,7 @@ class McpSource:
         """Pass on a caller's notification, if it is connected to a server that takes them."""
         link = self._pool.find(caller)
         if link and link.connection and not link.connection.modern:
-            link.connection.transport.post(encode_notification(method, params))
+            link.connection.post(encode_notification(method, params))
 
     def watch(self, caller: Caller, channel: Channel) -> Callable[[], None]:
         """Send `channel` what belongs to no call, until the returned function is called."""

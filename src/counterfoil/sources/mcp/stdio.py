@@ -1,19 +1,27 @@
 """The transport to a server that runs as our child."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from counterfoil.rawjson import as_utf8
 from counterfoil.sources.interface import SourceError
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.endpoints import StdioEndpoint
 from counterfoil.sources.mcp.exchange import Exchange
 from counterfoil.wire.children import Child, SpawnError
 from counterfoil.wire.framing import Lines
-from counterfoil.wire.messages import MAX_MESSAGE_BYTES, MAX_SERVER_MESSAGE_BYTES
+from counterfoil.wire.messages import MAX_MESSAGE_BYTES, MAX_SERVER_MESSAGE_BYTES, Unreadable
 from counterfoil.wire.peer import Peer
 
 MAX_UNREAD_BYTES = 2 * MAX_MESSAGE_BYTES
 """How much input a server may leave unread before further requests are refused."""
+
+
+class _Utf8Lines(Lines):
+    """A server on Windows may write cp1252, and a strict client stops reading at such a byte."""
+
+    def feed(self, data: bytes) -> Sequence[bytes | Unreadable]:
+        return [as_utf8(line) if isinstance(line, bytes) else line for line in super().feed(data)]
 
 
 class StdioTransport:
@@ -26,7 +34,7 @@ class StdioTransport:
         self._stopped_by_us = False
         self.on_message = connection.on_message
         self.on_unreadable = connection.on_unreadable
-        self._peer = Peer(self, Lines(MAX_SERVER_MESSAGE_BYTES), throttle=False)
+        self._peer = Peer(self, _Utf8Lines(MAX_SERVER_MESSAGE_BYTES), throttle=False)
         try:
             self._child = Child(
                 (endpoint.command, *endpoint.args),

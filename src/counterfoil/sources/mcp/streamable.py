@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from counterfoil.protocols.mcp import headers
 from counterfoil.sources.interface import SourceError
 from counterfoil.sources.mcp.exchange import Exchange
-from counterfoil.sources.mcp.http_base import LISTENING, HttpTransport
+from counterfoil.sources.mcp.http_base import LISTENING, SESSION_GONE, HttpTransport
+from counterfoil.sources.mcp.rejections import Rejection
 from counterfoil.wire.http import HttpError, Response
 from counterfoil.wire.sse import EventParser
 
@@ -18,6 +19,8 @@ FRUITLESS_RESUMPTIONS = 4
 """How often in a row resuming may bring no new event before the reply counts as lost."""
 OPENING_SECONDS = 0.5
 """How long a new session waits for its GET stream, on which servers may send their questions."""
+SHORT_BYTES = 1000
+"""An error that says with HTTP 200 that the session is unknown is shorter than this."""
 
 
 class StreamableTransport(HttpTransport):
@@ -54,6 +57,8 @@ class StreamableTransport(HttpTransport):
             what = "ended its stream without a reply"
         else:
             if body := await response.read():
+                if isinstance(body, bytes) and len(body) < SHORT_BYTES and b'"error"' in body:
+                    await self._check_session(Rejection(response, body), trust_status=False)
                 self._receive(body, exchange)
             what = f"answered HTTP {response.status} without a JSON-RPC reply"
         if self._is_open(exchange):
@@ -105,7 +110,7 @@ class StreamableTransport(HttpTransport):
                     await self._read_events(response, parser, None)
                 elif _is_final(response.status):
                     if response.status == 404 and has_worked and self.holds_state:
-                        connection.retire(connection.error("no longer knows our session"))
+                        connection.retire(connection.error(SESSION_GONE))
                     return
             opened.set()
             failures += 1

@@ -2,9 +2,9 @@
 
 from counterfoil import rawjson
 from counterfoil.rawjson import Raw
-from counterfoil.sources.interface import Caller, Reply
+from counterfoil.sources.interface import Caller, Reply, StartedTask
 from counterfoil.sources.mcp.connection import Connection
-from counterfoil.sources.mcp.replies import result_of
+from counterfoil.sources.mcp.replies import read_result, result_of, time_of
 
 POLL_SECONDS = 1.0
 """Unless the server names an interval, which is then kept within these bounds."""
@@ -12,9 +12,14 @@ SHORTEST_POLL_SECONDS = 0.05
 LONGEST_POLL_SECONDS = 60.0
 
 
-async def describe(connection: Connection, task_id: str, caller: Caller) -> dict[str, Raw]:
-    reply = await connection.fetch("tasks/get", {"taskId": task_id}, caller)
-    return rawjson.members(result_of(reply, connection.log.name, "tasks/get"))
+async def describe(connection: Connection, task: StartedTask, caller: Caller) -> dict[str, Raw]:
+    reply = await connection.fetch("tasks/get", {"taskId": task.id}, caller)
+    described = rawjson.members(result_of(reply, connection.log.name, "tasks/get"))
+    created = time_of(rawjson.loads(described.get("createdAt", b"null")))
+    is_newer = None not in (created, task.created) and created != task.created
+    if is_newer or connection.task_holders.get(task.id, task.operation_id) != task.operation_id:
+        raise connection.error("has forgotten the task, and given its id to another")
+    return described
 
 
 async def end_of(
@@ -37,12 +42,12 @@ async def end_of(
         elif reply.kind == "result":
             reply.kind = "tool_error"
         return reply
-    secrets = connection.log.redact.all_secrets
+    secrets = connection.log.redact.secrets
     if status == "failed" and "error" in task:
         return Reply("rpc_error", bytes(task["error"]), secrets=secrets)
-    result = bytes(task.get("result", b""))
-    if not result.startswith(b"{"):
-        raise connection.error(f"reports the task as {status} without its result")
-    is_error = rawjson.loads(rawjson.members(result).get("isError", b"false")) is True
-    failed = is_error or status == "failed"
-    return Reply("tool_error" if failed else "result", result, secrets=secrets)
+    try:
+        reply = read_result(bytes(task.get("result", b"")), typed=True)
+    except ValueError:
+        raise connection.error(f"reports the task as {status} without its result") from None
+    failed = reply.is_error or status == "failed"
+    return Reply("tool_error" if failed else "result", reply.body, secrets=secrets)
