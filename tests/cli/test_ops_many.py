@@ -136,7 +136,7 @@ async def test_the_summary_counts_what_happened_at_the_desk(ops, gateway, desk, 
     assert day["calls"] == len(desk.arrivals()) - before == 7
     assert (day["duplicates_prevented"], day["duplicates_in_doubt"]) == (6, 1)
     assert (day["settled_themselves"], day["settled_by_people"]) == (1, 1)
-    assert (day["need_a_person"], day["attention"]) == (2, {"unconfirmed": 2})
+    assert (day["need_a_person"], day["attention"]["unconfirmed"]) == (2, 2)
     week = " ".join((await ops("summary", "--since", "7d")).split())
     assert "Calls 8 6 executed, 2 unconfirmed Duplicates prevented 6" in week
 

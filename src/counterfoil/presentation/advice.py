@@ -33,8 +33,9 @@ def warnings_before(action: Action, history: History) -> list[str]:
         warnings.append("Its arguments were too large to store. You cannot see what you approve.")
     elif history.arguments is None and action in ("resolve", "release", "correct"):
         warnings.append("Its arguments are not stored. You cannot see what the call was.")
-    if action == "release" and history.operation.outcome is Outcome.EXECUTED:
-        warnings.append("It is recorded as executed.")
+    outcome = history.operation.outcome
+    if action == "correct" or (action == "release" and outcome is Outcome.EXECUTED):
+        warnings.append(f"It is already recorded as {outcome.replace('_', ' ')}.")
     if action in ("release", "resolve", "correct") and _needs_approval(history):
         warnings.append("It ran on an approval. A repeat will need approval again.")
     return warnings

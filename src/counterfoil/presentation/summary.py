@@ -1,11 +1,12 @@
 """What counterfoil did over a stretch of time, counted from the evidence."""
 
-from collections import Counter
 from itertools import pairwise
+from typing import get_args
 
 import msgspec
 
 from counterfoil.ledger.interface import History
+from counterfoil.operations.actions import Attention
 from counterfoil.operations.evidence import Evidence, Fact, Outcome
 
 _LOOKUP_PROOFS = (Fact.FOUND, Fact.FENCED, Fact.ASSUMED_ABSENT)
@@ -28,7 +29,9 @@ class Tally(msgspec.Struct):
     settled_by_people: int = 0
     need_a_person: int = 0
     """However old they are."""
-    attention: Counter[str] = msgspec.field(default_factory=Counter)
+    attention: dict[str, int] = msgspec.field(
+        default_factory=lambda: dict.fromkeys(get_args(Attention), 0)
+    )
 
     def add(self, history: History) -> None:
         operation, kinds = history.operation, {entry.kind for entry in history.evidence}

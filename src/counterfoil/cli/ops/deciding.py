@@ -139,7 +139,7 @@ async def lookup(target: Target, config_files: tuple[Path, ...]) -> None:
 @people_only
 @_with_target
 async def resolve(target: Target, finding: str, why: str, by: str) -> None:
-    """Record what you found out about an operation, or correct an earlier finding."""
+    """Record what you found out, or correct an earlier finding."""
     await target.decide(Decision(action="resolve", by=by, outcome=Outcome(finding), why=why))
 
 
@@ -182,7 +182,7 @@ async def _hold_again(target: Target) -> None:
 @people_only
 @_with_target
 async def approve(target: Target, by: str) -> None:
-    """Let a call that waits for approval run once, when it is next made."""
+    """Approve a call. It runs once, when its caller next makes it."""
     await target.decide(Decision(action="approve", by=by))
 
 
@@ -209,7 +209,7 @@ def _what_was_decided(history: History) -> str:
     findings = [entry for entry in earlier if entry.kind is Fact.RESOLVED]
     if last.kind is Fact.RESOLVED and findings:
         return f"It was resolved as {findings[-1].outcome} by {findings[-1].by}. Both are kept."
-    return _DONE[last.kind]
+    return _DONE.get(last.kind, "")
 
 
 COMMANDS = (lookup, resolve, release, approve, deny, stop)

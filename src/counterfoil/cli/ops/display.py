@@ -10,7 +10,12 @@ from rich.text import Text
 
 from counterfoil.cli.terminal import headings, plain, show, show_table
 from counterfoil.ledger.interface import History
-from counterfoil.operations.actions import actions_of, approval_has_expired, attention_of
+from counterfoil.operations.actions import (
+    actions_of,
+    approval_has_expired,
+    attention_of,
+    has_unused_approval,
+)
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.presentation.advice import outlook
@@ -142,6 +147,8 @@ def _outcome(operation: Operation) -> Text:
 def _need(operation: Operation) -> Text:
     if approval_has_expired(operation, time.time()):
         return plain("approval has expired", "yellow")
+    if has_unused_approval(operation):
+        return plain("approved", "green")
     return plain(_NEEDS.get(attention_of(operation) or "", ""), "yellow")
 
 

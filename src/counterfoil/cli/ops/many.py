@@ -49,7 +49,8 @@ async def settle_many(
     elif ids:
         outcomes = Counter(operation.outcome for operation in after)
         now = ", ".join(f"{number} {outcome}" for outcome, number in outcomes.items())
-        show(plain(f"Done for {len(ids) - len(errors)} of {len(ids)}. They are now: {now}."))
+        learned = f" They are now: {now}." if decision.action in ("lookup", "resolve") else ""
+        show(plain(f"Done for {len(ids) - len(errors)} of {len(ids)}.{learned}"))
     else:
         show(plain(f"There is nothing to {_verb(decision)} among those operations."))
     for message in dict.fromkeys(map(str, errors.values())):

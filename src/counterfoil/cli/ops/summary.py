@@ -23,9 +23,10 @@ from counterfoil.presentation.summary import Tally
 @with_engine
 @filters
 async def summary(engine: Engine, query: Query, as_json: bool) -> None:
-    """Count the calls of the last day, or with --since 7d of the last week.
+    """Count calls, duplicates prevented, and what needs a person.
 
-    What needs a person is counted however old it is.
+    It covers the last day, or the last week with --since 7d. What needs a person is counted
+    however old it is.
     """
     end = time_of(query.before_id) if query.before_id else time.time()
     since = query.after_id or id_at("24h", end)

@@ -11,10 +11,10 @@ export class Listing {
   /** Where the next older page begins, or null at the end of the ledger. */
   before = null;
   loaded = false;
-  /** More has come than one page can bridge, since the person paged back. */
+  /** More has come than one page can bridge, while the rows are kept. */
   behind = false;
   #loading = null;
-  #pagedBack = false;
+  #keepsRows = false;
   #nextTurn = null;
   #dropped = false;
 
@@ -32,6 +32,11 @@ export class Listing {
     this.onChange = () => {};
   }
 
+  /** Rows that a person has paged back to, or ticked, are not pushed out by newer ones. */
+  keepRows() {
+    this.#keepsRows = true;
+  }
+
   async loadUpTo(wanted) {
     while (this.#loading) await this.#loading;
     this.#loading = this.#load(wanted).finally(() => {
@@ -45,7 +50,7 @@ export class Listing {
   async #load(wanted) {
     while (!this.#dropped && (!this.loaded || (this.before && this.rows.length < wanted))) {
       const page = await this.#page(this.before);
-      this.#pagedBack = this.loaded;
+      if (this.loaded) this.keepRows();
       this.#merge(this.before, page);
     }
   }
@@ -54,7 +59,7 @@ export class Listing {
     if (this.loading || !this.loaded) return;
     const newest = await this.#page(null);
     if (this.loading) return;
-    if (!this.#pagedBack) [this.rows, this.before] = [[], newest.before];
+    if (!this.#keepsRows) [this.rows, this.before] = [[], newest.before];
     this.behind = newest.operations.length === PAGE && newest.before > this.rows[0]?.id;
     if (!this.behind) this.#merge(null, newest);
     this.#nextTurn ??= this.behind ? `${this.rows[0].id}~` : this.#after(newest);

@@ -19,6 +19,7 @@ export function showSelection(latest = listing, updateRows = onDecided) {
   const rows = listing.rows.filter((row) => ticked.has(row.id));
   ticked.clear();
   for (const row of rows) ticked.add(row.id);
+  if (rows.length) listing.keepRows();
   for (const item of $("#rows").children) item.querySelector("input").checked = ticked.has(item.dataset.id);
   const all = rows.length > 0 && rows.length === listing.rows.length && !listing.before;
   Object.assign($("#select-all"), { checked: all, indeterminate: rows.length > 0 && !all });

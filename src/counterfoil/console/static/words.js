@@ -17,8 +17,9 @@ export const REASONS = {
 };
 
 /** The reason that it needs a person, or else its outcome. */
-export function pill({ reason, outcome, expired }) {
+export function pill({ reason, outcome, expired, released, attempts }) {
   if (expired) return el("span.pill.not_executed", "Expired");
+  if (released && !attempts) return el("span.pill.approval", "Approved");
   return el(`span.pill.${reason ?? outcome}`, REASONS[reason] ?? OUTCOMES[outcome]);
 }
 
