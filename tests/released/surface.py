@@ -1,7 +1,7 @@
 """Describes all that a program can be written against, as facts that can be compared.
 
-`data/surface.json` is this description of the release. To make it again, run
-`python -m tests.released.surface` with the release's `src` first in `PYTHONPATH`.
+`data/surface.json` is this description of the release. It was made by running
+`python -m tests.released.surface` beside the release's `src` and `schema`.
 """
 
 import asyncio
@@ -140,13 +140,17 @@ async def routes_and_json(directory):
                 if "is at /mcp" not in text:
                     facts[f"GET {route}"] = {"status": response.status}
                 facts |= {f"metric {n}": {} for n in re.findall(r"TYPE (counterfoil\w+)", text)}
+        remote = write_config(directory / "remote.json", {"wiki": {"url": url}})
+        audited = [*COUNTERFOIL, "serve", "--config", "{config}", "--ledger", "{dir}/ledger.db"]
         for name, arguments in {
+            "connectors list": ["--config", remote],
+            "audit": ["--scenario", "twice", "--setup", "plain", "--", *audited],
             "ops list": ["--ledger", ledger],
             "ops show": [operation, "--ledger", ledger],
             "check": ["--config", config],
             "wrap": [config, "--dry-run"],
         }.items():
-            printed = subprocess.check_output([*COUNTERFOIL, *name.split(), *arguments, "--json"])
+            printed = subprocess.check_output([*COUNTERFOIL, *name.split(), "--json", *arguments])
             facts |= _fields(f"{name} --json", json.loads(printed))
     return facts
 
