@@ -167,7 +167,7 @@ def test_commands_name_a_damaged_record_and_go_on(ledger_location, ids, tmp_path
     assert [each["id"] for each in json.loads(listed.stdout)] == ids[::-1]
     assert listed.stderr.count(naming) == 1
     shown = run(ledger_location, "ops", "show", damaged, status=1)
-    assert naming in shown.stderr
+    assert f"Error: {naming}" in shown.stderr
 
     verified = run(ledger_location, "ledger", "verify", status=1)
     assert (verified.stdout + verified.stderr).count(naming) == 1
