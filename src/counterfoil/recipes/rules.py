@@ -1,0 +1,101 @@
+"""What a recipe says about one kind of call: how to read its reply, and where to look for it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Literal
+
+import msgspec
+
+from counterfoil.recipes.answers import Answer
+from counterfoil.recipes.errors import ReadError
+from counterfoil.recipes.expressions import Expression, Scope, reach
+
+Way = Literal["before_after", "read_back", "stamp", "fence"]
+Reading = Literal["failed", "succeeded", "unknown"]
+
+
+class Look(msgspec.Struct, frozen=True, kw_only=True):
+    """A `lookup`, `stamp` or `fence` table. `docs/recipes.md` explains each key."""
+
+    way: Way
+    tool: str
+    arguments: Mapping[str, Any] = {}
+    each: Expression | None = None
+    missing: Expression | None = None
+    error: Expression | None = None
+    complete: Expression | None = None
+    tell: Expression | None = None
+
+    records: Expression | None = None
+    id: Expression | None = None
+    match: Expression | None = None
+    rising: bool = False
+    page: int | None = None
+    newest_first: bool = False
+
+    state: Expression | None = None
+    holds: Expression | None = None
+    fenced: Expression | None = None
+
+    argument: str = ""
+    text: str = ""
+    needs: str = ""
+
+    def expressions(self) -> Iterator[Expression]:
+        values = (*msgspec.structs.astuple(self), *self.arguments.values())
+        return (value for value in values if isinstance(value, Expression))
+
+    def stamped(self, arguments: Mapping[str, Any], key: str) -> dict[str, Any] | None:
+        """The arguments with the key written in, or None if the argument is not a text."""
+        *path, last = self.argument.split(".")
+        stamped = holder = dict(arguments)
+        for name in path:
+            inner = holder.get(name) or {}
+            if not isinstance(inner, dict):
+                return None
+            holder[name] = dict(inner)
+            holder = holder[name]
+        value = holder.get(last)
+        if not isinstance(value, str | None):
+            return None
+        holder[last] = self.text.replace("{key}", key).replace("{value}", value or "")
+        return stamped
+
+
+class Rule(msgspec.Struct, frozen=True, kw_only=True):
+    """The keys of one tool, or of one of its cases."""
+
+    when: Expression | None = None
+    define: Mapping[str, Expression] = {}
+    reply: Mapping[Reading, Expression] = {}
+    lookup: Look | None = None
+    stamp: Look | None = None
+    fence: Look | None = None
+    why: str = ""
+
+    def looks(self) -> list[Look]:
+        return [look for look in (self.lookup, self.stamp, self.fence) if look is not None]
+
+    def applies_to(self, arguments: Mapping[str, Any]) -> bool:
+        with suppress(ReadError):
+            return self.when is None or Scope(self.define, arguments=arguments).holds(self.when)
+        return False
+
+    def read_reply(self, arguments: Mapping[str, Any], answer: Answer) -> Reading | None:
+        """None leaves the reply to the rules for any server."""
+        scope = Scope(self.define, arguments=arguments, answer=answer)
+        readings: tuple[Reading, ...] = ("failed", "succeeded", "unknown")
+        for reading in readings:
+            with suppress(ReadError):
+                if scope.holds(self.reply.get(reading)):
+                    return reading
+        return None
+
+    def arguments_used(self) -> set[str]:
+        """The names of the write's arguments that it reads. Raises for an unknown `$name`."""
+        expressions = [*self.reply.values(), *([self.when] if self.when else [])]
+        for look in self.looks():
+            expressions += look.expressions()
+        reached = (each for top in expressions for each in reach(top, self.define))
+        stamped = (look.argument.partition(".")[0] for look in self.looks() if look.argument)
+        return {name for each in reached for name in each.arguments}.union(stamped)
