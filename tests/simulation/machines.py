@@ -154,6 +154,9 @@ class Link:
             raise SourceError("no connection")
         self.ready = True
 
+    def signs(self, caller):
+        return None
+
     def snapshot(self, caller):
         return self.tools
 

@@ -106,6 +106,9 @@ class HandDesk:
         if self.down:
             raise SourceError("the desk is down")
 
+    def signs(self, caller):
+        return None
+
     def snapshot(self, caller):
         return self.tools
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from counterfoil.config.model import ServerConfig
 from counterfoil.config.options import object_of, unread, whole_number
 from counterfoil.config.variables import Variables
 from counterfoil.credentials.settings import OAuthSettings, read_oauth
-from counterfoil.operations.policy import ServerPolicy
+from counterfoil.operations.policy import RecipeFile, ServerPolicy
 from counterfoil.operations.policy_reader import (
     PolicyError,
     check_policy,
@@ -23,6 +24,7 @@ from counterfoil.operations.policy_reader import (
     read_policy,
     read_seconds,
 )
+from counterfoil.recipes.errors import RecipeError
 from counterfoil.sources.mcp.endpoints import HttpEndpoint
 
 
@@ -34,6 +36,8 @@ class PolicyLayer:
         self._variables = variables
         self._fields = place.read(lambda value: read_object(value, _READERS))
         self._tools = {glob: entry.read(read_policy) for glob, entry in place["tools"].members()}
+        if isinstance(self._fields.get("recipe"), str):
+            self._fields["recipe"] = _find_recipe(place["recipe"], variables)
 
     def apply(self, policy: ServerPolicy) -> ServerPolicy:
         """Later values replace earlier ones, but nothing hidden or redacted comes back."""
@@ -43,7 +47,7 @@ class PolicyLayer:
             tools[glob] = {**earlier, **entry}
             if "redact" in earlier and "redact" in entry:
                 tools[glob] = {**tools[glob], "redact": earlier["redact"] + entry["redact"]}
-        plain = ("trust_server_idempotency_hints", "scope")
+        plain = ("trust_server_idempotency_hints", "scope", "recipe")
         return replace(
             policy,
             tools=tools,
@@ -58,9 +62,10 @@ class PolicyLayer:
         if policy.trust_server_idempotency_hints:
             return  # the server may yet supply a key and a lookup
         any_key = any("key_argument" in entry for entry in policy.tools.values())
+        check = partial(check_policy, may_have_recipe=policy.recipe is not False)
         for glob, place in self._place["tools"].members():
             if not (any_key and is_glob(glob)):
-                replace(place, value=policy.for_tool(glob)).read(check_policy)
+                replace(place, value=policy.for_tool(glob)).read(check)
 
     def connect(self, server: ServerConfig) -> ServerConfig:
         """Add how to reach the server. Raises `ConfigError` for a variable that is not set."""
@@ -115,6 +120,28 @@ def _covers(glob: str, pattern: str) -> bool:
     return fnmatchcase(pattern, glob)
 
 
+def _find_recipe(place: Place, variables: Variables) -> str | RecipeFile:
+    """A user's file is checked now, so that a mistake in it does not first show in a call."""
+    from counterfoil.recipes import shelf
+
+    name = place.text()
+    try:
+        if not shelf.is_path(name):
+            return shelf.known(name)
+        path = variables.path(place)
+        file = RecipeFile(str(path), variables.file_text(path, place))
+        shelf.from_file(file.path, file.text)
+    except RecipeError as error:
+        raise place.error(str(error)) from None
+    return file
+
+
+def _read_recipe(value: object) -> object:
+    if not isinstance(value, bool | str) or value == "":
+        raise PolicyError("expected a recipe's name, the path of a .toml file, or false")
+    return value
+
+
 def _read_sampling(value: object) -> dict[str, Any]:
     mode = one_of("deny", "ask", "allow")
     if not isinstance(value, Mapping):
@@ -136,6 +163,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "trust_server_idempotency_hints": read_flag,
     "sampling": _read_sampling,
     "scope": read_name,
+    "recipe": _read_recipe,
     "startup_timeout": read_seconds,
     "headers_command": _read_command,
     "headers_ttl": read_seconds,

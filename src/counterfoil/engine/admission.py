@@ -11,6 +11,7 @@ from counterfoil.engine.lookups import Lookups
 from counterfoil.engine.recovery import Recovery
 from counterfoil.engine.repeats import Repeat
 from counterfoil.engine.server import Server
+from counterfoil.engine.similar import may_be_similar
 from counterfoil.engine.tracing import Tracer
 from counterfoil.engine.waiter import Waiter
 from counterfoil.ledger.interface import LedgerError
@@ -82,7 +83,7 @@ class Admission:
                 self._note_origin(waiter)
             missed = identity.fingerprint in self._core.missed
             needs_ledger = missed or identity.has_two_keys or waiter.treatment.policy.approve
-            if needs_ledger or "requestState" in extra:
+            if needs_ledger or "requestState" in extra or may_be_similar(waiter):
                 self._judge_as_repeat(waiter)
                 return
             claim = identity.fingerprint if waiter.matches_earlier else identity.key_digest

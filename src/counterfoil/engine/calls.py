@@ -34,5 +34,7 @@ class Call(msgspec.Struct):
 
     A door that stores it first can find the operation after a crash.
     """
+    by_program: bool = False
+    """A program made it, not a model, so it is never taken for another call reworded."""
     confirms_delivery: bool = False
     """The door writes the answer later, and it counts as handed over only at `delivered`."""

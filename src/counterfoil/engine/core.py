@@ -56,6 +56,8 @@ class Core:
         self.servers: dict[Server, None] = {}
         self.missed: set[str] = set()
         """Fingerprints whose answer did not arrive, where the ledger may not say so yet."""
+        self.in_doubt: dict[tuple[str, str], object] = {}
+        """By scope and tool: a write there may be in doubt. The value is new with each doubt."""
         self.answers_given = 0
         self.latest_answers: OrderedDict[str, tuple[int, str]] = OrderedDict()
         """By fingerprint: the count of answers at that moment, and the operation's id."""
@@ -72,6 +74,10 @@ class Core:
                 return server
         return None
 
+    def note_doubt(self, operation: Operation) -> None:
+        if operation.effect != "read":
+            self.in_doubt[operation.scope, operation.tool] = object()
+
     def note_answered(self, operation: Operation) -> None:
         self.answers_given += 1
         self.latest_answers[operation.fingerprint] = self.answers_given, operation.id
@@ -82,6 +88,7 @@ class Core:
     async def stored_reply(self, operation: Operation) -> Reply | None:
         history = await self.ledger.history(operation.id) if operation.reply is not None else None
         body = history.payloads.get(operation.reply_sequence) if history is not None else None
-        if body is None or operation.reply is None:
+        if history is None or body is None or operation.reply is None:
             return None
-        return Reply(operation.reply, body, operation.task_id)
+        unflagged = history.evidence[operation.reply_sequence - 1].unflagged
+        return Reply("result" if unflagged else operation.reply, body, operation.task_id)

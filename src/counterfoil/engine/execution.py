@@ -15,12 +15,15 @@ from counterfoil.engine.core import Core, as_source_error
 from counterfoil.engine.journal import Record, TakenError
 from counterfoil.engine.lookups import Lookups
 from counterfoil.engine.payloads import reply_to_store
+from counterfoil.engine.readings import record_reply
+from counterfoil.engine.reads import Reader
 from counterfoil.engine.rounds import can_take, mark_question
+from counterfoil.engine.search_plan import SearchPlan
 from counterfoil.engine.tracing import Tracer
 from counterfoil.engine.waiter import Waiter
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations import dispatch
-from counterfoil.operations.conditions import StopReason
+from counterfoil.operations.conditions import StopReason, is_worth_looking_up
 from counterfoil.operations.dispatch import Action, Event, Phase, next_move, waits_for_disk
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
 from counterfoil.operations.identity import with_key
@@ -74,6 +77,8 @@ class Execution:
     stop_reason: StopReason = "stop"
     reply_kind: ReplyKind | None = None
     others_check: asyncio.Task[None] | None = None
+    has_to_read = False
+    _plan: SearchPlan | None = None
     _attempt: Attempt | None = None
     _reply: Reply | None = None
     _found: Reply | None = None
@@ -95,6 +100,9 @@ class Execution:
         key_argument = self.treatment.policy.key_argument
         if key is not None and key_argument is not None and first.identity.given_key is None:
             arguments = with_key(arguments, key_argument, key)
+        if self.treatment.has_recipe and operation.effect != "read":
+            self._plan = SearchPlan(self.server.guide(call.tool, call.caller), call, operation)
+            arguments, self.has_to_read = self._plan.stamp(arguments), self._plan.reads_first
         self._request = ToolRequest(call.tool, arguments, extra, call.caller, operation.id, key)
         self._request.key_digest = operation.key_digest or ""
 
@@ -207,9 +215,9 @@ class Execution:
                 question = mark_question(reply.body, operation.id, operation.rounds + 1)
                 reply = Reply(reply.kind, question, secrets=reply.secrets)
             payload = reply_to_store(reply, self.treatment.policy, self._request.arguments or b"{}")
-        self.record.add(reply.as_evidence(self.now()), payload)
+        kind = record_reply(self.first, self.record, reply, payload)
         if self._reply is None or self._reply.kind == "task":
-            self._reply, self.reply_kind = reply, reply.kind
+            self._reply, self.reply_kind = reply, kind
             self._on(Event.REPLIED)
         else:  # A second reply is only evidence.
             self._commit()
@@ -252,6 +260,17 @@ class Execution:
             self._on(Event.UNREACHABLE, as_source_error(error))
         else:
             self._on(Event.CONNECTED, self._cause)
+
+    async def _read_before(self) -> None:
+        self.has_to_read = False
+        if self._plan is not None:
+            caller, tracer = self._request.caller, self._all.tracer
+            await self._plan.read_before(Reader(self.server, self.operation, caller, tracer))
+        self._on(Event.READ_ENDED)
+
+    def _add_intent(self, _: Cause) -> None:
+        intent = self.prepare()
+        self.record.add(intent, None if self._plan is None else self._plan.note_on(intent))
 
     def prepare(self) -> Evidence:
         """Make an attempt ready, and return its intent."""
@@ -307,6 +326,8 @@ class Execution:
         detail = None if cause is None else storable(str(cause))
         self.record.add(Evidence(kind, self.now(), request_id, detail=detail))
         self._core.journal.save_soon(self.record)
+        if self.operation.outcome is Outcome.UNCONFIRMED:
+            self._core.note_doubt(self.operation)
 
     # Actions: stopping
 
@@ -371,7 +392,7 @@ class Execution:
 
     async def _look_up(self) -> None:
         lookups = self._all.lookups
-        if self.operation.effect != "read":
+        if is_worth_looking_up(self):
             asked = await lookups.settle(self.record, self.server, self._request.caller)
             if asked and self._waiters and self.operation.reply == "lookup":
                 self._found = await self._core.stored_reply(self.operation)
@@ -448,6 +469,8 @@ class Execution:
         for waiter in waiters:
             reply, repeat = self._found or self._reply, waiter is not self.first
             answer = answers.describe(self.operation, reply, self._cause, repeat=repeat)
+            if self._reply is not None and waiter.counted:
+                answer = answers.beside_doubtful(self._reply, answer)
             waiter.answer(answer, self.record)
 
     def _describe_to_timed_out(self, _: Cause) -> None:
@@ -468,7 +491,8 @@ class Execution:
 
 _PERFORM: dict[Action, Callable[[Execution, Cause], object]] = {
     Action.CONNECT: lambda it, _: it._start(it._connect()),
-    Action.PREPARE: lambda it, _: it.record.add(it.prepare()),
+    Action.READ_BEFORE: lambda it, _: it._start(it._read_before()),
+    Action.PREPARE: Execution._add_intent,
     Action.CREATE: lambda it, _: it._commit_then(Event.INTENT_RECORDED, Event.CREATION_FAILED),
     Action.COMMIT_INTENT: lambda it, _: it._commit_then(Event.INTENT_RECORDED, Event.INTENT_FAILED),
     Action.SEND: Execution._send,

@@ -2,38 +2,40 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
-from counterfoil import rawjson
-from counterfoil.engine.calls import NO_EXTRA
+from msgspec.structs import replace
+
 from counterfoil.engine.core import Core, as_source_error
 from counterfoil.engine.journal import Record, TakenError
 from counterfoil.engine.payloads import reply_to_store
+from counterfoil.engine.readings import as_read
+from counterfoil.engine.reads import Reader
 from counterfoil.engine.recorded_tasks import poll_recorded_task
 from counterfoil.engine.server import Server
 from counterfoil.engine.tracing import Tracer
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
 from counterfoil.operations.lookups import (
+    LookupResult,
     UnreadableAnswerError,
     can_look_up,
     is_assumed_absent,
     may_look_up,
+    may_search,
     next_lookup_at,
     read_answer,
 )
 from counterfoil.operations.operation import Operation
-from counterfoil.sources.interface import Attempt, Caller, Listener, Reply, SourceError, ToolRequest
+from counterfoil.operations.policy import Lookup, Policy
+from counterfoil.recipes.errors import ReadError
+from counterfoil.sources.interface import Caller, Reply, SourceError
 
 log = logging.getLogger(__name__)
 
 # A caller may be waiting behind a lookup, and most clients give up on a call after a minute.
 LOOKUP_TIMEOUT_S = 10.0
 _MAX_IN_BACKGROUND = 8
-
-_Prepare = Callable[[ToolRequest, Listener], Attempt]
 
 
 class Lookups:
@@ -122,116 +124,71 @@ class Lookups:
     async def _ask_and_record(self, operation: Operation, server: Server, caller: Caller) -> None:
         core = self._core
         asked_at = core.now()
-        reply, detail = None, None
         try:
             async with asyncio.timeout(LOOKUP_TIMEOUT_S):
-                kind, reply = await self._ask(operation, server, caller)
+                result = await self._ask(Reader(server, operation, caller, self._tracer))
         except TimeoutError:
-            kind, detail = Fact.LOOKUP_FAILED, f"no answer within {LOOKUP_TIMEOUT_S:g} s"
-        except UnreadableAnswerError as error:
-            kind, detail = Fact.LOOKUP_FAILED, storable(str(error))
+            result = self._failure(f"no answer within {LOOKUP_TIMEOUT_S:g} s")
+        except (UnreadableAnswerError, ReadError, LedgerError) as error:
+            result = self._failure(error)
         except Exception as error:
-            kind, detail = Fact.LOOKUP_FAILED, storable(str(as_source_error(error)))
-        if kind is None:
+            result = self._failure(as_source_error(error))
+        if result is None:
             return
         policy = server.policy_for(operation.tool, caller)
         # Whether an empty answer is final depends on the state, so it is judged on the latest.
         while (latest := await core.ledger.get(operation.id)) is not None:
-            evidence = Evidence(kind, core.now(), detail=detail)
-            evidence.rpc_error = reply is not None and reply.kind == "rpc_error"
-            assumed = kind is Fact.NOT_FOUND and is_assumed_absent(
-                operation, latest, policy, asked_at
-            )
+            evidence = replace(result.evidence, at=core.now())
+            by_recipe = evidence.basis not in (None, "reply")
+            if by_recipe and not may_search(latest):
+                return
+            assumed = result.is_complete and is_assumed_absent(operation, latest, policy, asked_at)
             if assumed:
-                evidence.kind, evidence.detail = Fact.ASSUMED_ABSENT, f"{policy.settle_after:g} s"
-            record = Record(latest, decision=assumed)
-            kept = None if latest.effect == "read" else reply
-            record.add(evidence, reply_to_store(kept, policy, None) if kept else None)
+                figure = f"{policy.settle_after:g} s"
+                evidence.kind = Fact.ASSUMED_ABSENT
+                evidence.detail = f"{figure}; {evidence.detail}" if by_recipe else figure
+            record = Record(latest, decision=assumed or by_recipe)
+            record.add(evidence, None if latest.effect == "read" else result.payload)
             with suppress(TakenError):
                 await core.journal.saved(record)
                 return
 
-    async def _ask(
-        self, operation: Operation, server: Server, caller: Caller
-    ) -> tuple[Fact | None, Reply | None]:
-        source = server.source
-        if operation.has_lookup and source.snapshot(caller) is None:
+    def _failure(self, cause: object) -> LookupResult:
+        detail = storable(str(cause))
+        return LookupResult(Evidence(Fact.LOOKUP_FAILED, self._core.now(), detail=detail))
+
+    async def _ask(self, reader: Reader) -> LookupResult | None:
+        operation, caller, source = reader.operation, reader.caller, reader.server.source
+        if (operation.has_lookup or operation.way) and source.snapshot(caller) is None:
             await source.connect(caller)
-        policy = server.policy_for(operation.tool, caller)
-        errored = operation.reply in ("tool_error", "rpc_error")
+        guide = reader.server.guide(operation.tool, caller)
+        policy, now = guide.treatment.policy, self._core.now()
+        errored = operation.reply in ("tool_error", "rpc_error", "lookup")
         if operation.task_id is not None and not operation.settled and not errored:
             try:
                 polled = await poll_recorded_task(self._core.ledger, source, operation, caller)
             except SourceError:
-                if not may_look_up(operation, policy):
+                if not (may_look_up(operation, policy) or may_search(operation)):
                     raise
             else:
                 if not isinstance(polled, Reply):
-                    return Fact.NOT_FOUND, None
-                return Fact.REPLIED if polled.kind == "result" else Fact.ERRORED, polled
-        if policy.lookup is None or not may_look_up(operation, policy):
-            return None, None
-        key_argument = policy.lookup.key_argument or policy.key_argument or ""
-        arguments = {**policy.lookup.arguments, key_argument: operation.destination_key}
-        request = ToolRequest(
-            policy.lookup.tool, rawjson.dumps(arguments), NO_EXTRA, caller, operation.id
-        )
-        prepare: _Prepare = source.prepare
-        if self._tracer is not None:
-            prepare = partial(self._tracer.prepare_lookup, server, operation)
-        reply = await _call(server, prepare, request)
+                    return LookupResult(Evidence(Fact.NOT_FOUND, now))
+                evidence = as_read(polled.as_evidence(now), guide.read(polled, None), guide)
+                return LookupResult(evidence, reply_to_store(polled, policy, None))
+        if policy.lookup is not None and may_look_up(operation, policy):
+            return await self._ask_by_key(reader, policy, policy.lookup)
+        if may_search(operation):
+            from counterfoil.engine.searches import search_for
+
+            return await search_for(self._core, reader)
+        return None
+
+    async def _ask_by_key(self, reader: Reader, policy: Policy, lookup: Lookup) -> LookupResult:
+        key_argument = lookup.key_argument or policy.key_argument or ""
+        arguments = {**lookup.arguments, key_argument: reader.operation.destination_key}
+        reply = await reader.call(lookup.tool, arguments)
         if reply.kind != "result":
-            raise SourceError(f"the lookup '{policy.lookup.tool}' answered with an error")
-        kind = read_answer(policy.lookup, reply.body)
-        return kind, reply if kind is Fact.FOUND else None
-
-
-class _LookupListener:
-    """Listens to one attempt of a lookup."""
-
-    channel = None
-
-    def __init__(self) -> None:
-        self.ended_with: asyncio.Future[Reply | SourceError]
-        self.ended_with = asyncio.get_running_loop().create_future()
-        self.retry = False
-
-    def replied(self, reply: Reply) -> None:
-        if not reply.awaited:
-            self._end(reply)
-
-    def refused(self, cause: SourceError, *, retry: bool, reply: Reply | None = None) -> None:
-        self.retry = retry
-        self._end(cause)
-
-    def lost(self, cause: SourceError) -> None:
-        self._end(cause)
-
-    def ended(self) -> None:
-        self._end(SourceError("the lookup ended without a reply"))
-
-    def _end(self, result: Reply | SourceError) -> None:
-        if not self.ended_with.done():
-            self.ended_with.set_result(result)
-
-
-async def _call(
-    server: Server, prepare: _Prepare, request: ToolRequest, *, may_retry: bool = True
-) -> Reply:
-    if not server.source.is_ready(request.caller):
-        await server.source.connect(request.caller)
-    exchange = _LookupListener()
-    attempt = prepare(request, exchange)
-    attempt.send()
-    try:
-        result = await exchange.ended_with
-    except asyncio.CancelledError:
-        attempt.cancel("the lookup is no longer wanted")
-        raise
-    finally:
-        attempt.abandon()
-    if isinstance(result, Reply):
-        return result
-    if exchange.retry and may_retry:
-        return await _call(server, prepare, request, may_retry=False)
-    raise result
+            raise SourceError(f"the lookup '{lookup.tool}' answered with an error")
+        kind = read_answer(lookup, reply.body)
+        found = reply_to_store(reply, policy, None) if kind is Fact.FOUND else None
+        return LookupResult(Evidence(kind, self._core.now()), found, kind is Fact.NOT_FOUND)

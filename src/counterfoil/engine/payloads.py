@@ -24,6 +24,16 @@ def reply_to_store(reply: Reply, policy: Policy, arguments: bytes | None) -> byt
     return to_store(reply.body, policy.redact, arguments, leaked)
 
 
+def found_to_store(told: str, policy: Policy, replies: Sequence[Reply]) -> bytes | None:
+    """What a recipe says that it found, as a result, without the secrets of the replies it read."""
+    secrets = [secret for reply in replies for secret in reply.secrets]
+    for reply in replies if policy.redact else ():
+        if to_store(reply.body, policy.redact) != rawjson.dumps(rawjson.loads(reply.body)):
+            return None  # The words may have been made from a redacted field.
+    body = rawjson.dumps({"content": [{"type": "text", "text": told}]})
+    return to_store(body, (), known=secrets) if told else None
+
+
 def to_store(
     body: bytes, redact: Sequence[str], arguments: bytes | None = None, known: Sequence[str] = ()
 ) -> bytes | None:

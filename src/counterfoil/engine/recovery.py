@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from counterfoil.engine.execution import Executions
+from counterfoil.engine.similar import note_doubts
 from counterfoil.ledger.interface import LedgerError, Query
 from counterfoil.ledger.pruning import note_pruning
 from counterfoil.operations.evidence import Evidence, Fact, Outcome
@@ -59,6 +60,7 @@ class Recovery:
         for outcome in outcomes:
             if isinstance(outcome, BaseException):
                 raise outcome
+        await note_doubts(self._core)
 
     async def catch_up(self, operation_id: str) -> None:
         """Let an execution of ours see what others recorded."""

@@ -8,6 +8,7 @@ from counterfoil.engine.execution import Execution, Executions
 from counterfoil.engine.journal import Record, TakenError
 from counterfoil.engine.recovery import Recovery
 from counterfoil.engine.rounds import Round, can_take, read_round
+from counterfoil.engine.similar import may_be_similar, warn_if_similar
 from counterfoil.engine.waiter import Waiter
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations.conditions import StopReason, may_join
@@ -85,7 +86,8 @@ class Repeat:
             waiter.answer(answers.invalid(why))
             return True
         if earlier is None:
-            return await self._start(None)
+            warned = may_be_similar(waiter) and await warn_if_similar(waiter)
+            return warned or await self._start(None)
         if self._keyed and not is_same_call(earlier, self._waiter.identity):
             waiter.answer(answers.key_conflict(earlier))
             return True
@@ -169,7 +171,7 @@ class Repeat:
         elif self._bound:
             answer = answers.describe(earlier, reply, repeat=True)
         else:
-            answer = answers.held(earlier, policy, now)
+            answer = answers.held(earlier, policy, now, reply)
         self._waiter.answer(answer, Record(earlier))
 
     # Joining

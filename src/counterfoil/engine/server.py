@@ -1,7 +1,9 @@
 """A source of tools together with the operator's policy for it."""
 
 import logging
+from collections.abc import Mapping
 
+from counterfoil.engine.guides import Guide
 from counterfoil.operations.identity import scope_of
 from counterfoil.operations.policy import Policy, ServerPolicy, Treatment, classify
 from counterfoil.operations.policy_reader import PolicyError, read_advertised_policy
@@ -34,6 +36,7 @@ class Server:
         self.origin = origin
         self.shared = shared
         self._treatments: dict[str, tuple[Tool | None, Treatment]] = {}
+        self._guides: dict[str, tuple[Mapping[str, Tool] | None, Guide]] = {}
         self._scopes: dict[tuple[str, str], str] = {}
 
     def scope(self, principal: str) -> str:
@@ -50,10 +53,21 @@ class Server:
         return self.treatment(tool, caller).policy
 
     def treatment(self, name: str, caller: Caller) -> Treatment:
-        snapshot = self.source.snapshot(caller)
-        return self.treatment_of(name, snapshot.get(name) if snapshot else None)
+        return self.guide(name, caller).treatment
+
+    def guide(self, name: str, caller: Caller) -> Guide:
+        tools = self.source.snapshot(caller)
+        cached = self._guides.get(name)
+        if cached is None or cached[0] is not tools:
+            if len(self._guides) >= _MAX_CACHED:
+                self._guides.clear()
+            treatment = self.treatment_of(name, tools.get(name) if tools else None)
+            guide = Guide(name, treatment, tools or {}, self.policy, self.source.signs(caller))
+            cached = self._guides[name] = tools, guide
+        return cached[1]
 
     def treatment_of(self, name: str, tool: Tool | None) -> Treatment:
+        """By the policy alone, so that listing the tools reads no recipe."""
         cached = self._treatments.get(name)
         if cached is None or cached[0] is not tool:
             if len(self._treatments) >= _MAX_CACHED:

@@ -10,6 +10,7 @@ from typing import Literal, get_args
 import msgspec
 
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
+from counterfoil.operations.lookups import may_search
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.repeats import REPLAY_WITHIN_S
 
@@ -60,7 +61,7 @@ def actions_of(operation: Operation, evidence: Sequence[Evidence], now: float) -
     may_hold = operation.needs_attention or not operation.answered
     was_sent = operation.attempts > 0
     of_use = {
-        "lookup": was_sent and in_doubt and can_ask,
+        "lookup": was_sent and in_doubt and (can_ask or may_search(operation)),
         "resolve": was_sent,
         "release": was_sent and may_hold and not operation.released,
         "stop": not operation.halted,

@@ -22,6 +22,7 @@ class Situation(Protocol):
     stop_reason: StopReason  # of the caller who left last
     reply_kind: ReplyKind | None
     others_check: Any  # None unless `CHECK_OTHERS` is under way
+    has_to_read: bool  # Its recipe wants a read before the write, and that is yet to be made.
     shared: bool  # Another process could have this server, and so a caller who joined the call.
     now: Callable[[], float]
 
@@ -42,6 +43,10 @@ class Situation(Protocol):
 
 def is_connected(s: Situation) -> bool:
     return s.is_connected()
+
+
+def reads_first(s: Situation) -> bool:
+    return s.has_to_read
 
 
 def may_attempt(s: Situation) -> bool:
@@ -120,6 +125,11 @@ def may_resend(s: Situation) -> bool:
     if not s.has_callers() or s.reply_kind is not None:
         return False
     return is_safe_to_resend(s.operation, _effect_now(s), s.treatment.policy.key_lifetime, s.now())
+
+
+def is_worth_looking_up(s: Situation) -> bool:
+    """A resend brings the tool's own reply, which is better than what a recipe can find."""
+    return not is_read(s) and not (s.operation.way is not None and may_resend(s))
 
 
 def may_resend_on_hint(s: Situation) -> bool:

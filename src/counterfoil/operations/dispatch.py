@@ -51,6 +51,7 @@ class Event(StrEnum):
     REPLY_RECORDED = auto()  # Also if the commit failed: the caller gets the reply with a note.
     UNSENT_RECORDED = auto()
     # From actions that take time
+    READ_ENDED = auto()  # Well or not: the write is sent either way.
     CANCELLED = auto()
     OTHERS_CHECKED = auto()
     DETACHED_TOO_LONG = auto()
@@ -64,6 +65,7 @@ class Action(StrEnum):
     """The arrow names the events that an action leads to."""
 
     CONNECT = auto()  # -> CONNECTED, UNREACHABLE
+    READ_BEFORE = auto()  # Make the recipe's read, to compare with later -> READ_ENDED
     PREPARE = auto()  # Make an attempt, and add its intent to the evidence.
     CREATE = auto()  # The first commit -> INTENT_RECORDED, TAKEN, CREATION_FAILED
     COMMIT_INTENT = auto()  # -> INTENT_RECORDED, INTENT_FAILED
@@ -117,12 +119,15 @@ _CONCLUDE = (A.RETIRE, A.DESCRIBE)
 
 TABLE = (
     # Recording and sending
+    Move((NEW,), E.BEGUN, c.reads_first, CONNECTING, (A.CREATE,)),
     Move((NEW,), E.BEGUN, c.is_connected, RECORDING, (A.PREPARE, A.CREATE)),
     Move((NEW,), E.BEGUN, None, CONNECTING, (A.CREATE,)),
     Move(ACTIVE, E.TAKEN, None, DONE, (A.RETIRE, A.JUDGE_AS_REPEATS)),
     # The commit may have landed all the same, so the truth follows it: nothing was sent.
     Move(ACTIVE, E.CREATION_FAILED, None, DONE, (A.WITHDRAW, A.NOTE_UNSENT, A.RETIRE, A.REFUSE)),
     Move((CONNECTING,), E.INTENT_RECORDED, None, None, (A.CONNECT,)),
+    Move((CONNECTING,), E.CONNECTED, c.reads_first, None, (A.READ_BEFORE,)),
+    Move((CONNECTING,), E.READ_ENDED, None, None, (A.CONNECT,)),  # The read may have ended it.
     Move((CONNECTING,), E.CONNECTED, c.may_attempt, RECORDING, (A.PREPARE, A.COMMIT_INTENT)),
     Move((CONNECTING,), E.CONNECTED, None, ANSWERING, _END_UNSENT, STOPPED),
     Move((CONNECTING,), E.UNREACHABLE, None, ANSWERING, _END_UNSENT),

@@ -55,6 +55,9 @@ class Fact(StrEnum):
     RESOLVED = "resolved"
 
 
+Reading = Literal["failed", "succeeded", "unknown"]
+"""What a recipe makes of a reply, whatever its `isError` says."""
+
 Lane = Literal["caller", "worker", "destination"]
 
 MEANINGS: dict[Fact, tuple[Lane, str]] = {
@@ -118,6 +121,24 @@ class Evidence(msgspec.Struct, omit_defaults=True, gc=False):
     """The reply is a JSON-RPC error object, not a tool result."""
     task_created: str | None = None
     """The task's `createdAt`, which tells it from a later task with the same id."""
+    doubtful: bool = False
+    """The error is no refusal: it leaves the effect open."""
+    unflagged: bool = False
+    """The error came as a result with no `isError`."""
+    basis: str | None = None
+    """What a recipe went by: `reply`, `read_back`, `before_after`, `stamp` or `fence`.
+
+    On an intent, it says how the call can be looked for.
+    """
+    recipe: str | None = None
+    proofs: tuple[str, ...] = ()
+    """Digests of the records that were found. They prove no other operation."""
+    twice: bool = False
+    """The lookup found the effect more than once."""
+    partly: bool = False
+    """The lookup found some of a batch."""
+    similar: bool = False
+    """The caller who was told had made a similar call, not the same one."""
 
 
 # Room for a cause or a person's reason. Longer text belongs in the log.

@@ -1,16 +1,18 @@
 """When to ask the destination what became of an operation, and what its answer proves."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from counterfoil import rawjson
 from counterfoil.errors import CounterfoilError
-from counterfoil.operations.evidence import Fact, Outcome
+from counterfoil.operations.evidence import Evidence, Fact, Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Lookup, Policy
 
 # The waits double from the first to the longest. Thirty lookups span most of a day.
 _FIRST_WAIT_S, _LONGEST_WAIT_S, _MAX_AUTOMATIC_LOOKUPS = 0.5, 3600.0, 30
+# A proxy can answer 504 and the write still commit. Most give up on a request within a minute.
+RECIPE_SETTLE_AFTER_S = 60.0
 _DENIAL = re.compile(r"false|no|none|null|0|not.?found|missing|absent|unknown", re.IGNORECASE)
 
 
@@ -18,10 +20,34 @@ class UnreadableAnswerError(CounterfoilError):
     """A lookup's result says neither that the effect exists nor that it does not."""
 
 
+class LookupResult(NamedTuple):
+    evidence: Evidence
+    payload: bytes | None = None
+    is_complete: bool = False
+    """It found nothing, and would have found the effect if that had been there."""
+
+
 def can_look_up(operation: Operation, policy: Policy) -> bool:
-    """By polling its task, or by the tool's lookup."""
+    """By polling its task, by the tool's lookup, or by its recipe."""
     has_task = operation.task_id is not None and not operation.settled
-    return has_task or may_look_up(operation, policy)
+    return has_task or may_look_up(operation, policy) or may_search(operation)
+
+
+def may_search(operation: Operation) -> bool:
+    """A recipe's reads are the weakest evidence, so they count only while there is no other.
+
+    A reply or a person that settled the operation is not overruled by a record that looks like it.
+    """
+    return operation.way is not None and operation.outcome is Outcome.UNCONFIRMED
+
+
+def may_have_interfered(other: Operation, ours: Operation, settle_after: float | None) -> bool:
+    """Whether another write may have landed since our read before, and so pass for ours."""
+    if not other.exposed or other.outcome in (Outcome.NOT_EXECUTED, Outcome.FAILED):
+        return other.contradicted > 0
+    if other.outcome is Outcome.UNCONFIRMED:
+        return other.outcome_at + max(settle_after or 0, RECIPE_SETTLE_AFTER_S) >= ours.created_at
+    return other.outcome is Outcome.PENDING or other.outcome_at >= ours.created_at
 
 
 def may_look_up(operation: Operation, policy: Policy) -> bool:

@@ -84,6 +84,14 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
     """The explicit key now names the operation that follows this one."""
     contradicted: int = 0
     """The evidence that contradicts the settled outcome, or 0."""
+    way: str | None = None
+    """How its server's recipe can look for it. See `Evidence.basis`."""
+    doubtful_error: bool = False
+    """Its reply was an error that left the effect open."""
+    twice: bool = False
+    """What contradicts the outcome is a second effect."""
+    warned: bool = False
+    """A similar call has been warned of it."""
     newer_fields: dict[str, msgspec.Raw] | None = None
     """Those that a newer release added. The ledger writes them back as they are."""
 

@@ -63,6 +63,9 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     hide: bool = False
     approve: bool = False
     redact: tuple[str, ...] = ()
+    stamp: bool = False
+    fence: bool = False
+    """With either, the recipe may write the operation's key into an argument."""
 
     def fields_set(self) -> PolicyFields:
         """The fields that differ from their defaults."""
@@ -79,6 +82,8 @@ class Treatment(msgspec.Struct, frozen=True, gc=False):
     """The class rests on what the server said, so a resend needs it said again."""
     read_only_hint: bool
     has_output_schema: bool
+    has_recipe: bool = False
+    """The server's recipe has rules for it."""
 
 
 def classify(policy: Policy, *, trusted: bool, read_only: bool, idempotent: bool) -> Effect:
@@ -98,6 +103,13 @@ class SamplingPolicy(msgspec.Struct, frozen=True, kw_only=True):
     max_tokens: int = 4096
 
 
+class RecipeFile(msgspec.Struct, frozen=True):
+    """A user's own recipe, as it was when the config was read."""
+
+    path: str
+    text: str
+
+
 class ServerPolicy(msgspec.Struct, frozen=True, kw_only=True):
     """How one server and its tools are treated."""
 
@@ -111,6 +123,14 @@ class ServerPolicy(msgspec.Struct, frozen=True, kw_only=True):
     sampling: SamplingPolicy = SamplingPolicy()
     scope: str | None = None
     """Replaces the digest of the server's command or URL in the scope of its calls."""
+    recipe: bool | str | RecipeFile = True
+    """True takes the shipped recipe that matches the server, and a text the one of that name."""
+
+    def sets(self, name: str, key: str) -> bool:
+        """Whether the operator has given this key of a tool a value, be it the default."""
+        return any(
+            key in entry and _matches_any(name, (glob,)) for glob, entry in self.tools.items()
+        )
 
     def for_tool(self, name: str, advertised: PolicyFields | None = None) -> Policy:
         """Combine what a server advertises, if it is trusted, with the operator's entries."""

@@ -43,14 +43,14 @@ def read_advertised_policy(entry: object) -> PolicyFields:
     return fields
 
 
-def check_policy(policy: Policy) -> None:
+def check_policy(policy: Policy, *, may_have_recipe: bool = False) -> None:
     """Refuse fields that make no sense together."""
     effects = {policy.effect, *(rule.effect for rule in policy.effect_when)}
     if "keyed" in effects and policy.key_argument is None:
         raise PolicyError("a keyed tool needs key_argument: the argument for its key", "effect")
     if policy.lookup is not None and policy.key_argument is None:
         raise PolicyError("a lookup needs the tool's key_argument to look for", "lookup")
-    if policy.settle_after is not None and policy.lookup is None:
+    if policy.settle_after is not None and policy.lookup is None and not may_have_recipe:
         raise PolicyError("it applies to a lookup; add one, or remove it", "settle_after")
 
 
@@ -197,4 +197,6 @@ _POLICY_READERS: dict[str, Callable[[Any], Any]] = {
     "hide": read_flag,
     "approve": read_flag,
     "redact": _read_redact,
+    "stamp": read_flag,
+    "fence": read_flag,
 }

@@ -89,6 +89,15 @@ def _judge_answered(earlier: Operation, policy: Policy, age: float, *, looked_up
     return Step.RUN
 
 
+def warns_of_similar(earlier: Operation) -> bool:
+    """Its caller may think that it failed, and say it again in other words."""
+    if earlier.warned or earlier.released or earlier.superseded or earlier.key_digest:
+        return False
+    found_unheard = earlier.outcome is Outcome.EXECUTED and not (earlier.answered or earlier.told)
+    is_write = earlier.effect in ("write", "keyed")
+    return is_write and (earlier.outcome is Outcome.UNCONFIRMED or found_unheard)
+
+
 def is_approved(earlier: Operation, identity: Identity, now: float) -> bool:
     """A person approved exactly this call within the last day, and it has not been run since."""
     return (

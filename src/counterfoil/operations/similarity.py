@@ -57,7 +57,9 @@ _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+(?:[-./@:][^\W\u3040-\u9
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _RANDOM = re.compile(rf"(?:[a-z]+[-_:])*(?:{_UUID}|(?=\w*\d)(?=\w*[a-z])[a-z\d]{{8,}})", re.I)
-_MARKED_UUID = re.compile(rf"(?:[(\[]|\b(?:ref|request|req|trace|attempt)\w*)[\w:#= ]{{0,12}}?{_UUID}", re.I)
+_MARKED_UUID = re.compile(
+    rf"(?:[(\[]|\b(?:ref|request|req|trace|attempt)\w*)[\w:#= ]{{0,12}}?{_UUID}", re.I
+)
 
 
 def is_similar(tool: str, earlier: Mapping[str, Any], later: Mapping[str, Any]) -> bool:
@@ -103,7 +105,9 @@ class _Comparison:
             return False
         if all(isinstance(each, str) and _RANDOM.fullmatch(each) for each in values):
             # `page_id` names another page. `ticket_id` of `create_ticket` is the new ticket's.
-            is_own = not self._tool.isdisjoint(_MAKING) and parts <= _OF_ANY_ID | {"msg"} | self._made()
+            is_own = (
+                not self._tool.isdisjoint(_MAKING) and parts <= _OF_ANY_ID | {"msg"} | self._made()
+            )
             return is_own or (not parts.isdisjoint(_OF_A_TRY) and parts.isdisjoint(self._tool))
         is_stamp = parts <= _OF_A_STAMP
         times = [_seconds(each, as_number=is_stamp) for each in values]
@@ -164,7 +168,7 @@ def _is_reworded(one: str, other: str) -> bool:
 
 
 def _meaning(text: str) -> tuple[list[str], set[str]]:
-    """The stems of a text's words, and those that pick out a thing: numbers, names and opposites."""
+    """The stems of its words, and those that pick out a thing: numbers, names, opposites."""
     text = _MARKED_UUID.sub("", text)
     stems, marks = [], set()
     in_title_case = text.istitle() or text.isupper()
@@ -190,7 +194,7 @@ def _stem(word: str) -> str:
 
 
 def _fills_a_form(ours: list[str], theirs: list[str]) -> bool:
-    """The same sentence with another word in a place or two: "deploy to staging", "to production"."""
+    """The same sentence with another word in a place or two, such as staging for production."""
     changes = SequenceMatcher(None, ours, theirs, autojunk=False).get_opcodes()
     kinds = [kind for kind, *_ in changes if kind != "equal"]
     return set(kinds) == {"replace"} and len(kinds) <= 2

@@ -94,7 +94,10 @@ def _told(operation: Operation, evidence: Evidence) -> None:
         _leave(operation)
     # What the caller heard may be older than what another process has recorded since.
     if evidence.outcome is operation.outcome:
-        operation.told = True
+        # A JSON-RPC error is passed on unchanged, so it cannot say that the effect is open.
+        bare = evidence.with_reply and operation.reply == "rpc_error" and not operation.settled
+        operation.told = operation.told or not bare
+        operation.warned = operation.warned or evidence.similar
         if evidence.with_reply:
             operation.handed_over = True
 
@@ -143,6 +146,7 @@ def _dispatched(operation: Operation, evidence: Evidence) -> None:
     operation.in_flight = True
     operation.awaiting = None
     operation.owner = evidence.owner or operation.owner
+    operation.way = evidence.basis or operation.way
     _move(operation, PENDING, evidence)
 
 
@@ -204,6 +208,9 @@ def _errored(operation: Operation, evidence: Evidence) -> None:
         return
     operation.awaiting = None
     _keep_reply(operation, "rpc_error" if evidence.rpc_error else "tool_error")
+    if evidence.doubtful and operation.outcome is PENDING:
+        operation.doubtful_error = not operation.stopped
+        operation.doubted = True
     if operation.outcome is PENDING and not operation.stopped and not operation.doubted:
         _move(operation, FAILED, evidence)
     else:
@@ -215,9 +222,17 @@ def _looked_up(operation: Operation, evidence: Evidence) -> None:
     operation.looked_up_at = evidence.at
 
 
+def _not_found(operation: Operation, evidence: Evidence) -> None:
+    _looked_up(operation, evidence)
+    if evidence.partly and operation.outcome is UNCONFIRMED:
+        _keep_reply(operation, "lookup")
+
+
 def _found(operation: Operation, evidence: Evidence) -> None:
     _looked_up(operation, evidence)
     _claim(operation, EXECUTED, evidence)
+    if evidence.twice:
+        operation.contradicted, operation.twice = operation.sequence, True
     if operation.reply != "result":
         _keep_reply(operation, "lookup")
 
@@ -231,7 +246,7 @@ def _absent_for_good(operation: Operation, evidence: Evidence) -> None:
 
 def _resolved(operation: Operation, evidence: Evidence) -> None:
     if evidence.outcome is EXECUTED or evidence.outcome is NOT_EXECUTED:
-        operation.contradicted = 0
+        operation.contradicted, operation.twice = 0, False
         _set_outcome(operation, evidence.outcome, evidence)
 
 
@@ -258,7 +273,7 @@ _EFFECTS: dict[Fact, Callable[[Operation, Evidence], None]] = {
     Fact.REPLIED: _replied,
     Fact.ERRORED: _errored,
     Fact.FOUND: _found,
-    Fact.NOT_FOUND: _looked_up,
+    Fact.NOT_FOUND: _not_found,
     Fact.FENCED: _absent_for_good,
     Fact.ASSUMED_ABSENT: _absent_for_good,
     Fact.LOOKUP_FAILED: _looked_up,

@@ -113,7 +113,9 @@ def replayed(
     return Answer(Verdict.REPLAYED, operation, reply, text, replayed=True)
 
 
-def held(operation: Operation, policy: Policy, now: float) -> Answer:
+def held(operation: Operation, policy: Policy, now: float, reply: Reply | None = None) -> Answer:
+    if operation.twice:
+        return describe(operation, reply, repeat=True)
     age_s = max(0.0, now - operation.outcome_at)
     if policy.on_repeat == "warn" or age_s >= policy.hold:
         then = "If you are sure that it should run, make the same call once more."
@@ -125,7 +127,42 @@ def held(operation: Operation, policy: Policy, now: float) -> Answer:
         f" Do not reword the call to get around this. Check whether it took effect, or ask the"
         f" user. {then}"
     )
-    return Answer(Verdict.HELD, operation, text=text, replayed=True)
+    return Answer(Verdict.HELD, operation, reply, text, replayed=True)
+
+
+def similar(earlier: Operation, found: Reply | None, now: float) -> Answer:
+    """The call was not sent, because it looks like `earlier` in other words."""
+    when = f"a similar call {_span(max(0.0, now - earlier.created_at))} ago"
+    again = "If this call is a different one, or should run anyway, make it once more."
+    if earlier.outcome is Outcome.EXECUTED:
+        what = (
+            f" The lookup found: {_sentence(reply_text(found)[:_MAX_QUOTED_CHARACTERS])}"
+            if found
+            else ""
+        )
+        return refused(
+            f"It was held back because {when} took effect, operation {earlier.id}.{what} {again}"
+        )
+    text = (
+        f"Unconfirmed: {when} may or may not have taken effect, so this one was held and the tool"
+        f" did not run. Operation {earlier.id}. Check whether that call took effect, or ask the"
+        f" user. {again}"
+    )
+    return Answer(Verdict.HELD, earlier, text=text, replayed=True)
+
+
+def beside_doubtful(reply: Reply, described: Answer) -> Answer:
+    """A reply that left the effect open is passed on as it came, with our words as its notice.
+
+    Once a lookup has settled the call, an error would only mislead, and gives way to our words.
+    """
+    operation = described.operation
+    if operation is None or not operation.doubtful_error or (reply.is_error and operation.settled):
+        return described
+    found = described.reply if described.reply is not reply else None
+    notice = describe(operation, found, repeat=described.replayed).text
+    verdict = Verdict.REPLAYED if described.replayed else Verdict.REPLY
+    return Answer(verdict, operation, reply, notice, replayed=described.replayed)
 
 
 def describe(
@@ -146,6 +183,8 @@ def describe(
     outdated = operation.settled and operation.exposed and not operation.answered
     if reply is not None and (reply.kind == "lookup" or (reply.is_error and not outdated)):
         who = "The lookup returned" if reply.kind == "lookup" else "The server answered"
+        if reply.kind == "lookup" and operation.way is not None:
+            who = "Found" if operation.settled else "Only this part of it was found"
         parts.append(f"{who}: {_sentence(reply_text(reply)[:_MAX_QUOTED_CHARACTERS])}")
     if repeat and verdict is not Verdict.NOT_EXECUTED:
         parts.append("The tool did not run again.")
@@ -194,6 +233,9 @@ def _block_text(block: object) -> str:
 
 def _standing(operation: Operation) -> tuple[Verdict, str, str]:
     tool = f"'{operation.tool}'"
+    if operation.twice:
+        lead = f"Executed: {tool} took effect, and it was found more than once."
+        return Verdict.SETTLED, lead, "Do not repeat it. Tell the user, who may remove a copy."
     if operation.contradicted:
         lead = f"Unconfirmed: the evidence on whether {tool} took effect contradicts itself."
         return Verdict.UNCONFIRMED, lead, "Do not repeat it. A person needs to resolve it."
@@ -221,6 +263,8 @@ def _standing(operation: Operation) -> tuple[Verdict, str, str]:
         return Verdict.UNCONFIRMED, f"Unconfirmed: {tool} gave no result.", "It is safe to repeat."
     lead = f"Unconfirmed: {tool} may or may not have taken effect."
     advice = "Do not repeat or reword it. Check whether it took effect, or ask the user."
+    if operation.way is not None:
+        advice += " It is being looked up, so its status may be known in a minute."
     return Verdict.UNCONFIRMED, lead, advice
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from counterfoil import rawjson
 
 
-class Answer:
+class ServerReply:
     """An MCP result, or with `rpc_error` a JSON-RPC error object."""
 
     def __init__(self, body: object, *, rpc_error: bool = False) -> None:

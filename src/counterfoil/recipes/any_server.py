@@ -5,7 +5,6 @@ error that could be either leaves the effect open.
 """
 
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -83,7 +82,9 @@ def _reports_failure(arguments: Mapping[str, Any], body: Mapping[str, Any]) -> b
     flags = [news[name] for name in signs["flags"] if isinstance(news.get(name), bool)]
     if flags:
         return not any(flags)
-    states = {str(news[name]).lower() for name in signs["states"] if isinstance(news.get(name), str)}
+    states = {
+        str(news[name]).lower() for name in signs["states"] if isinstance(news.get(name), str)
+    }
     has_error = any(news.get(name) for name in signs["errors"])
     # A record with an id may be a failed build that the call has just recorded.
     usual = {*signs["states"], *signs["errors"], *signs["about_the_error"]}
@@ -128,4 +129,6 @@ def _hints() -> tuple[bytes, ...]:
 
 @cache
 def _signs() -> dict[str, Any]:
+    import tomllib
+
     return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))

@@ -10,7 +10,7 @@ import regex
 from jmespath.exceptions import JMESPathError
 
 from counterfoil.operations.policy_reader import PolicyError, suggest
-from counterfoil.recipes.answers import Answer
+from counterfoil.recipes.answers import ServerReply
 from counterfoil.recipes.errors import ReadError
 from counterfoil.recipes.functions import TAKE_A_PATTERN, RecipeFunctions, is_true
 
@@ -77,7 +77,7 @@ class Scope:
         """JMESPath reads the names through this, so a reply is parsed only if it is asked for."""
         if name in self._definitions:
             return self.value(self._definitions[name])
-        answer: Answer | None = self._values.get("answer")
+        answer: ServerReply | None = self._values.get("answer")
         if name in _OF_THE_ANSWER and answer is not None:
             return getattr(answer, name)
         return self._values.get(name)

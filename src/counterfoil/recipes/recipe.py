@@ -70,12 +70,15 @@ class Recipe:
             self.tested: str = keys.get("tested", "no")
             self.reads: tuple[str, ...] = keys.get("reads", ())
             self.waits: tuple[str, ...] = keys.get("waits", ())
+            self.harmless = {*self.reads, *self.waits}
             self.resends: bool = keys.get("resends", False)
             self.preset: Preset | None = keys.get("preset")
             self.tools: Mapping[str, Table] = keys.get("tools", {})
-            if both := [name for name in (*self.reads, *self.waits) if name in self.tools]:
+            if both := [name for name in self.tools if name in self.harmless]:
                 raise PolicyError("it is listed as not writing, too; keep one", "tools", both[0])
-            defaults = {key: keys[key] for key in ("define", "reply", "lookup") if key in keys}
+            defaults: Table = {
+                key: keys[key] for key in ("define", "reply", "lookup") if key in keys
+            }
             self._reader = RuleReader(
                 defaults,
                 keys.get("shared", {}),
@@ -91,11 +94,13 @@ class Recipe:
             self.rules(name)
         return self
 
+    def names(self, tool: str) -> bool:
+        """Whether it has rules for this tool."""
+        return self._key_for(tool) is not None
+
     def rules(self, tool: str) -> tuple[Rule, ...]:
         """The rules of a tool's cases, and last its own. Empty if the recipe does not name it."""
-        globs = (glob for glob in self.tools if fnmatchcase(tool, glob))
-        name = tool if tool in self.tools else next(globs, None)
-        if name is None or tool in self.reads or tool in self.waits:
+        if (name := self._key_for(tool)) is None:
             return ()
         if name not in self._rules:
             with self._naming_the_file():
@@ -122,6 +127,10 @@ class Recipe:
     def misfits(self, schemas: Schemas) -> dict[str, str]:
         problems = {tool: self.fit(tool, schemas).problem for tool in schemas}
         return {tool: problem for tool, problem in problems.items() if problem}
+
+    def _key_for(self, tool: str) -> str | None:
+        globs = (glob for glob in self.tools if fnmatchcase(tool, glob))
+        return tool if tool in self.tools else None if tool in self.harmless else next(globs, None)
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

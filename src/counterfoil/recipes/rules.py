@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 import msgspec
 
-from counterfoil.recipes.answers import Answer
+from counterfoil.operations.evidence import Reading
+from counterfoil.recipes.answers import ServerReply
 from counterfoil.recipes.errors import ReadError
 from counterfoil.recipes.expressions import Expression, Scope, reach
 
 Way = Literal["before_after", "read_back", "stamp", "fence"]
-Reading = Literal["failed", "succeeded", "unknown"]
 
 
 class Look(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,21 +45,18 @@ class Look(msgspec.Struct, frozen=True, kw_only=True):
         values = (*msgspec.structs.astuple(self), *self.arguments.values())
         return (value for value in values if isinstance(value, Expression))
 
-    def stamped(self, arguments: Mapping[str, Any], key: str) -> dict[str, Any] | None:
-        """The arguments with the key written in, or None if the argument is not a text."""
-        *path, last = self.argument.split(".")
-        stamped = holder = dict(arguments)
-        for name in path:
-            inner = holder.get(name) or {}
-            if not isinstance(inner, dict):
-                return None
-            holder[name] = dict(inner)
-            holder = holder[name]
-        value = holder.get(last)
-        if not isinstance(value, str | None):
-            return None
-        holder[last] = self.text.replace("{key}", key).replace("{value}", value or "")
-        return stamped
+    def stamp(self, arguments: Mapping[str, Any], key: str) -> dict[str, Any]:
+        """The one argument that takes the key, with the key written in."""
+
+        def written(value: Any, path: list[str]) -> Any:
+            if type(value) not in (dict if path else str, type(None)):
+                raise ReadError(f"'{self.argument}' is no text, so it cannot take the key")
+            if not path:
+                return self.text.replace("{key}", key).replace("{value}", value or "")
+            return {**(value or {}), path[0]: written((value or {}).get(path[0]), path[1:])}
+
+        name, *inner = self.argument.split(".")
+        return {name: written(arguments.get(name), inner)}
 
 
 class Rule(msgspec.Struct, frozen=True, kw_only=True):
@@ -81,7 +78,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
             return self.when is None or Scope(self.define, arguments=arguments).holds(self.when)
         return False
 
-    def read_reply(self, arguments: Mapping[str, Any], answer: Answer) -> Reading | None:
+    def read_reply(self, arguments: Mapping[str, Any], answer: ServerReply) -> Reading | None:
         """None leaves the reply to the rules for any server."""
         scope = Scope(self.define, arguments=arguments, answer=answer)
         readings: tuple[Reading, ...] = ("failed", "succeeded", "unknown")

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from counterfoil.recipes.answers import Answer
+from counterfoil.recipes.answers import ServerReply
 from counterfoil.recipes.errors import ReadError
 from counterfoil.recipes.expressions import Expression, Scope
 from counterfoil.recipes.rules import Look, Rule
@@ -19,7 +19,7 @@ from counterfoil.recipes.sights import Seen, Sight, digest
 MAX_READS = 20
 MAX_ITEMS = 200
 
-Verdict = Literal["found", "absent", "fenced", "open"]
+Shown = Literal["found", "absent", "fenced", "open"]
 
 
 class Read(msgspec.Struct, frozen=True):
@@ -27,7 +27,7 @@ class Read(msgspec.Struct, frozen=True):
     arguments: dict[str, Any]
 
 
-class Before(msgspec.Struct, frozen=True):
+class Before(msgspec.Struct, frozen=True, array_like=True):
     """What was seen of each item before the write. It is stored with the intent."""
 
     search: str
@@ -35,8 +35,8 @@ class Before(msgspec.Struct, frozen=True):
     items: tuple[Seen, ...]
 
 
-class Finding(msgspec.Struct, frozen=True):
-    verdict: Verdict
+class Conclusion(msgspec.Struct, frozen=True):
+    verdict: Shown
     why: str
     """For the evidence, so it quotes no data."""
     told: str = ""
@@ -51,10 +51,11 @@ class Rival(msgspec.Struct, frozen=True):
 
     search: "Search"
     before: Before | None = None
-    executed: bool = False
-    later: bool = False
-    """It began after our read before, so its record cannot be among those seen then."""
+    replied: bool = False
+    """It began after we were sent, and its reply says that it made its record."""
+    older: bool = False
     proofs: tuple[str, ...] = ()
+    """The records that a lookup has credited to it."""
 
 
 class Search:
@@ -64,6 +65,8 @@ class Search:
         self.look = look
         self._definitions = rule.define
         self._values = {"arguments": arguments, "key": key}
+        self.changes = look.stamp(arguments, key) if look.argument else {}
+        """The arguments that are sent in a new form, for a stamp or a fence."""
         scope = Scope(rule.define, **self._values)
         self._items = [None] if look.each is None else scope.value(look.each)
         if not isinstance(self._items, list) or not 0 < len(self._items) <= MAX_ITEMS:
@@ -78,22 +81,25 @@ class Search:
         """Without a key in the record, only a read before tells ours from an older twin."""
         return self.look.way in ("before_after", "read_back")
 
-    def note(self, answers: Sequence[Answer]) -> Before:
+    def note(self, answers: Sequence[ServerReply]) -> Before:
         """What to keep of the answers to `reads`, before the write."""
         return Before(self._digest(), tuple(sight.seen() for sight in self._sights(answers)))
 
     def judge(
-        self, answers: Sequence[Answer], before: Before | None = None, rivals: Sequence[Rival] = ()
-    ) -> Finding:
+        self,
+        answers: Sequence[ServerReply],
+        before: Before | None = None,
+        rivals: Sequence[Rival] = (),
+    ) -> Conclusion:
         """What the answers to `reads` show, after the write."""
         sights = self._sights(answers)
         if self.look.way == "fence":
             return _judge_fence(sights[0])
         if self.look.way == "stamp":
             return _judge_stamp(sights[0])
-        if before is None or before.search != self._digest():
+        if before is None or not self.can_use(before):
             raise ReadError("there is no read from before the call to compare with")
-        findings: list[Finding] = []
+        findings: list[Conclusion] = []
         for read, answer in zip(self.reads, answers, strict=True):
             items = zip(self._read_of, sights, before.items, strict=True)
             ours = [(sight, seen) for each, sight, seen in items if each == read]
@@ -102,7 +108,10 @@ class Search:
             findings += judge(ours, theirs)
         return _together(findings)
 
-    def shows(self, answers: Sequence[Answer]) -> bool:
+    def can_use(self, before: Before | None) -> bool:
+        return before is not None and before.search == self._digest()
+
+    def shows(self, answers: Sequence[ServerReply]) -> bool:
         """Whether the call's effect is there at all, whoever made it. This settles nothing."""
         return all(
             sight.holds() or sight.matching(range(len(sight.records)))
@@ -110,17 +119,17 @@ class Search:
         )
 
     def sights_of(
-        self, read: Read, answer: Answer, before: Before | None
+        self, read: Read, answer: ServerReply, before: Before | None
     ) -> Iterator[tuple[Sight, Seen]]:
         """How the items that use this read see an answer. With no read before, all of it is new."""
         scope = Scope(self._definitions, **self._values, answer=answer)
-        known = before is not None and before.search == self._digest()
+        known = self.can_use(before)
         for position, item in enumerate(self._items):
             if self._read_of[position] == read:
                 seen = before.items[position] if before and known else Seen()
                 yield Sight(self.look, scope.having(item=item)), seen
 
-    def _sights(self, answers: Sequence[Answer]) -> list[Sight]:
+    def _sights(self, answers: Sequence[ServerReply]) -> list[Sight]:
         scope = Scope(self._definitions, **self._values)
         return [
             Sight(self.look, scope.having(item=item, answer=answers[self.reads.index(read)]))
@@ -155,7 +164,7 @@ def _read(look: Look, scope: Scope) -> Read:
     return Read(look.tool, {name: value for name, value in values.items() if value is not None})
 
 
-def _claims(rival: Rival, read: Read, answer: Answer) -> list[_Claim]:
+def _claims(rival: Rival, read: Read, answer: ServerReply) -> list[_Claim]:
     sights = rival.search.sights_of(read, answer, rival.before)
     return [_Claim(rival, sight, seen) for sight, seen in sights]
 
@@ -165,46 +174,53 @@ def _proof(sight: Sight, position: int) -> str:
     return digest([sight.ids[position], sight.ids[position:].count(sight.ids[position])])
 
 
-def _judge_fence(sight: Sight) -> Finding:
+def _judge_fence(sight: Sight) -> Conclusion:
     if sight.holds():
-        return Finding("found", "the key is there", sight.told())
+        return Conclusion("found", "the key is there", sight.told())
     if sight.is_fenced():
-        return Finding("fenced", "the key was not there, and is now refused")
+        return Conclusion("fenced", "the key was not there, and is now refused")
     raise ReadError("the fence answered neither that the key is there nor that it is refused")
 
 
-def _judge_stamp(sight: Sight) -> Finding:
+def _judge_stamp(sight: Sight) -> Conclusion:
     everything = range(len(sight.records))
     if stamped := sight.matching(everything):
         told = ", ".join(filter(None, map(sight.told, stamped)))
-        return Finding("found", "a record has our stamp", told, twice=len(stamped) > 1)
-    return Finding("absent" if sight.is_complete(everything) else "open", "no record has our stamp")
+        return Conclusion("found", "a record has our stamp", told, twice=len(stamped) > 1)
+    return Conclusion(
+        "absent" if sight.is_complete(everything) else "open", "no record has our stamp"
+    )
 
 
-def _judge_states(ours: list[tuple[Sight, Seen]], theirs: list[_Claim]) -> Iterator[Finding]:
+def _judge_states(ours: list[tuple[Sight, Seen]], theirs: list[_Claim]) -> Iterator[Conclusion]:
     for sight, seen in ours:
         if seen.held:
             continue
         if sight.holds():
             if any(claim.sight.holds() and not claim.seen.held for claim in theirs):
-                yield Finding("open", "the wanted state holds, but another call wanted it too")
+                yield Conclusion("open", "the wanted state holds, but another call wanted it too")
             else:
-                yield Finding("found", "the wanted state holds, and did not before", sight.told())
+                yield Conclusion(
+                    "found", "the wanted state holds, and did not before", sight.told()
+                )
         elif sight.seen().state != seen.state:
-            yield Finding("open", "the state has changed, but not to the wanted one")
+            yield Conclusion("open", "the state has changed, but not to the wanted one")
         elif theirs:
-            yield Finding("open", "the state is as before, but another call may have put it back")
+            yield Conclusion(
+                "open", "the state is as before, but another call may have put it back"
+            )
         else:
-            yield Finding("absent" if sight.is_complete() else "open", "the state is as before")
+            yield Conclusion("absent" if sight.is_complete() else "open", "the state is as before")
 
 
-def _judge_records(ours: list[tuple[Sight, Seen]], theirs: list[_Claim]) -> Iterator[Finding]:
+def _judge_records(ours: list[tuple[Sight, Seen]], theirs: list[_Claim]) -> Iterator[Conclusion]:
     claims = [(claim.rival, claim.candidates()) for claim in theirs]
     contested = {proof for _, candidates in claims for proof in candidates}
     explained = {
         proof
         for rival, candidates in claims
-        if rival.proofs or (rival.executed and rival.later and len(candidates) == 1)
+        if rival.proofs
+        or (rival.replied and rival.search.can_use(rival.before) and len(candidates) == 1)
         for proof in candidates
     }
     matches = [
@@ -219,9 +235,9 @@ def _judge_records(ours: list[tuple[Sight, Seen]], theirs: list[_Claim]) -> Iter
             proof = sure[0]
         elif len(free) > len(contenders):
             # There is a record for each of us, so we take them in the order in which we began.
-            proof = free[sum(not rival.later for rival in contenders)]
+            proof = free[sum(rival.older for rival in contenders)]
         elif free:
-            yield Finding("open", "a new record matches, but may be another call's")
+            yield Conclusion("open", "a new record matches, but may be another call's")
             continue
         else:
             yield _judge_absence(sight, seen, taken | explained)
@@ -230,25 +246,29 @@ def _judge_records(ours: list[tuple[Sight, Seen]], theirs: list[_Claim]) -> Iter
         wanting = 1 + len(contenders) + sum(proof in each for each in matches[index + 1 :])
         twice = len(free) > wanting
         told = ", ".join(sight.told(matches[index][each]) for each in (free if twice else [proof]))
-        yield Finding("found", "a new record matches the call", told.strip(", "), (proof,), twice)
+        yield Conclusion(
+            "found", "a new record matches the call", told.strip(", "), (proof,), twice
+        )
 
 
-def _judge_absence(sight: Sight, seen: Seen, explained: set[str]) -> Finding:
+def _judge_absence(sight: Sight, seen: Seen, explained: set[str]) -> Conclusion:
     unseen = sight.unseen(seen)
     if any(_proof(sight, position) not in explained for position in unseen):
-        return Finding("open", "no new record matches, but one may be ours in an altered form")
-    return Finding("absent" if sight.is_complete(unseen) else "open", "no new record matches")
+        return Conclusion("open", "no new record matches, but one may be ours in an altered form")
+    return Conclusion("absent" if sight.is_complete(unseen) else "open", "no new record matches")
 
 
-def _together(findings: list[Finding]) -> Finding:
+def _together(findings: list[Conclusion]) -> Conclusion:
     """The finding for a whole call, from those of its items."""
     if not findings:
-        return Finding("open", "the wanted state held before the call, so it shows nothing")
+        return Conclusion("open", "the wanted state held before the call, so it shows nothing")
     found = [finding for finding in findings if finding.verdict == "found"]
     if not found:
         return next((each for each in findings if each.verdict == "open"), findings[0])
     told = "; ".join(dict.fromkeys(filter(None, (finding.told for finding in found))))
     if len(found) < len(findings):
-        return Finding("open", f"only {len(found)} of its {len(findings)} parts were found", told)
+        return Conclusion(
+            "open", f"only {len(found)} of its {len(findings)} parts were found", told
+        )
     proofs = tuple(proof for finding in found for proof in finding.proofs)
-    return Finding("found", found[0].why, told, proofs, any(finding.twice for finding in found))
+    return Conclusion("found", found[0].why, told, proofs, any(finding.twice for finding in found))

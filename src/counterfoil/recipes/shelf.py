@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,15 +22,31 @@ def names() -> list[str]:
     return sorted(path.stem for path in _SHIPPED.glob("*.toml"))
 
 
+def is_path(name: str) -> bool:
+    return name.lower().endswith(".toml") or "/" in name or "\\" in name
+
+
+def known(name: str) -> str:
+    if name not in names():
+        fix = suggest(name, names())
+        raise RecipeError(f"there is no recipe '{name}' (a file's name ends in .toml); {fix}")
+    return name
+
+
 @cache
 def shipped(name: str) -> "Recipe":
     from counterfoil.recipes.recipe import Recipe
 
-    if name not in names():
-        fix = suggest(name, names())
-        raise RecipeError(f"there is no recipe '{name}', and a file's name ends in .toml; {fix}")
-    path = _SHIPPED / f"{name}.toml"
+    path = _SHIPPED / f"{known(name)}.toml"
     return Recipe(name, path.read_text("utf-8"), str(path))
+
+
+@lru_cache(maxsize=64)
+def from_file(path: str, text: str) -> "Recipe":
+    """A user's own recipe, checked whole."""
+    from counterfoil.recipes.recipe import Recipe
+
+    return Recipe(Path(path).stem, text, path).check()
 
 
 def matching(command: Sequence[str] = (), url: str = "", server_name: str = "") -> str | None:

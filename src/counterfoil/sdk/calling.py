@@ -74,7 +74,8 @@ class Calling:
             raise UsageError("A key is a text that is not empty, such as 'order-17'.")
         if self._tool == self._setting.toolbox.naming.status_tool:
             raise UsageError("The status tool is for models. A program uses tools.operations.")
-        return result_of(await self._answer(_encode(self._arguments)), self._setting.operations)
+        answer = await self._answer(_encode(self._arguments), by_program=True)
+        return result_of(answer, self._setting.operations)
 
     async def output(self) -> ToolOutput:
         try:
@@ -88,7 +89,7 @@ class Calling:
         if self._waiter is not None:
             self._waiter.stop("stop")
 
-    async def _answer(self, arguments: bytes) -> Answer:
+    async def _answer(self, arguments: bytes, *, by_program: bool = False) -> Answer:
         setting = self._setting
         channel = HookChannel(self._tool, arguments, setting.hooks, self._progress)
         operation_id = setting.toolbox.engine.new_operation_id()
@@ -100,6 +101,7 @@ class Calling:
             extra=_WITH_PROGRESS if channel.wants_progress else NO_EXTRA,
             channel=channel,
             operation_id=operation_id,
+            by_program=by_program,
         )
         setting.added.variables[operation_id] = contextvars.copy_context()
         try:

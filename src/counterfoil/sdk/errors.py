@@ -94,3 +94,23 @@ class ExecutedWithoutReplyError(CallError):
 
     found: ToolResult | None = None
     """What the lookup returned. None if a person resolved it, or the reply has expired."""
+
+
+# An error that leaves the effect open, such as a timeout behind the server, is a `FailedError` too,
+# so that a program which catches that for a tool's errors goes on catching it.
+
+
+class DoubtfulError(UnconfirmedError, FailedError):
+    """The tool answered with an error, and the effect may have happened all the same."""
+
+
+class HeldAfterError(HeldError, FailedError):
+    """The call was not sent, because it repeats one that ended in such an error."""
+
+
+class ExecutedAfterError(ExecutedWithoutReplyError, FailedError):
+    """The tool answered with such an error, and the effect was then found."""
+
+
+class NotExecutedAfterError(NotExecutedError, FailedError):
+    """The tool answered with such an error, and the effect was then ruled out."""

@@ -44,13 +44,13 @@ def result_of(tool_call_id: str, answer: Answer, thrown: str | None = None) -> T
     if operation is not None:
         receipt = Receipt(operation.id, operation.outcome.value, answer.replayed or None)
     answered = answer.verdict in _ANSWERED
-    if answered and operation is not None:
-        succeeded = operation.outcome is Outcome.EXECUTED
-    else:
-        succeeded = answered and reply is not None and reply.kind == "result"
+    executed = operation is not None and operation.outcome is Outcome.EXECUTED
+    succeeded = answered and (executed or (reply is not None and reply.kind == "result"))
     if succeeded:
         return ToolComplete(tool_call_id, True, ToolOutput(text), None, receipt)
     code = "failed" if answered else answer.verdict.value
+    if answered and operation is not None and operation.outcome is Outcome.UNCONFIRMED:
+        code = "unconfirmed"
     if raised := thrown or (reply and handler_error_of(reply)):
         return ToolComplete(
             tool_call_id, False, ToolOutput(text), ToolFailure(raised, code), receipt

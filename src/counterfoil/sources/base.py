@@ -6,7 +6,15 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from counterfoil.background import Background
-from counterfoil.sources.interface import Caller, Reply, Source, SourceError, StartedTask, Tool
+from counterfoil.sources.interface import (
+    Caller,
+    Reply,
+    ServerSigns,
+    Source,
+    SourceError,
+    StartedTask,
+    Tool,
+)
 
 Work = Coroutine[Any, Any, object]
 
@@ -22,6 +30,9 @@ class BaseSource:
 
     async def connect(self, caller: Caller) -> None:
         """There is nothing to connect to."""
+
+    def signs(self, caller: Caller) -> ServerSigns | None:
+        return None
 
     def snapshot(self, caller: Caller) -> Mapping[str, Tool] | None:
         return self._tools

@@ -27,7 +27,15 @@ from counterfoil.protocols.mcp.names import KEY_META
 from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.sources.base import BaseSource
 from counterfoil.sources.function_context import UsageError
-from counterfoil.sources.interface import Caller, Listener, Reply, SourceError, Tool, ToolRequest
+from counterfoil.sources.interface import (
+    Caller,
+    Listener,
+    Reply,
+    ServerSigns,
+    SourceError,
+    Tool,
+    ToolRequest,
+)
 from counterfoil.sources.mcp import chain
 from counterfoil.sources.mcp.discovery import read_tool
 from counterfoil.sources.mcp.redaction import Redactor
@@ -66,6 +74,10 @@ class ClientSessionSource(BaseSource):
 
     def is_ready(self, caller: Caller) -> bool:
         return self._tools is not None and not self._in_doubt
+
+    def signs(self, caller: Caller) -> ServerSigns:
+        info = self._session.server_info
+        return ServerSigns(info.name if info else "")
 
     async def connect(self, caller: Caller) -> None:
         """Check with a listing that the session still works, so a dead one is sent no call."""

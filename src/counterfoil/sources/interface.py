@@ -72,6 +72,15 @@ class Tool(msgspec.Struct, frozen=True):
     """The value at `policy.ADVERTISED_POLICY` in its `_meta`, unchecked."""
 
 
+class ServerSigns(msgspec.Struct, frozen=True):
+    """What tells which program an MCP server is."""
+
+    name: str = ""
+    """Its own `serverInfo.name`."""
+    command: tuple[str, ...] = ()
+    url: str = ""
+
+
 class ToolRequest(msgspec.Struct, gc=False):
     """One attempt's content."""
 
@@ -190,6 +199,9 @@ class Source(Protocol):
 
         A new connection discovers its tools. That discovery may fail without failing the connect.
         """
+
+    def signs(self, caller: Caller) -> ServerSigns | None:
+        """None if its tools are a program's own, whose errors are then failures by its word."""
 
     def snapshot(self, caller: Caller) -> Mapping[str, Tool] | None:
         """The last whole discovery. The same object is returned until another replaces it."""

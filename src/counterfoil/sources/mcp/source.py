@@ -16,6 +16,7 @@ from counterfoil.sources.interface import (
     Channel,
     Listener,
     Reply,
+    ServerSigns,
     SourceError,
     StartedTask,
     Tool,
@@ -24,7 +25,7 @@ from counterfoil.sources.interface import (
 from counterfoil.sources.mcp import chain, tasks
 from counterfoil.sources.mcp.awaited import LegacyTask, ModernTask
 from counterfoil.sources.mcp.dialer import Dialer
-from counterfoil.sources.mcp.endpoints import Endpoint
+from counterfoil.sources.mcp.endpoints import Endpoint, StdioEndpoint
 from counterfoil.sources.mcp.exchange import AwaitedReply, Exchange
 from counterfoil.sources.mcp.pool import Pool
 from counterfoil.sources.mcp.status import Description, Health
@@ -85,6 +86,13 @@ class McpSource:
 
     async def connect(self, caller: Caller) -> None:
         await self.describe(caller)
+
+    def signs(self, caller: Caller) -> ServerSigns:
+        link, endpoint = self._pool.find(caller), self.endpoint
+        name = str(link.description.info.get("name", "")) if link and link.description else ""
+        if isinstance(endpoint, StdioEndpoint):
+            return ServerSigns(name, (endpoint.command, *endpoint.args))
+        return ServerSigns(name, url=endpoint.url)
 
     def snapshot(self, caller: Caller) -> Mapping[str, Tool] | None:
         link = self._pool.find(caller)
