@@ -91,7 +91,7 @@ async def test_the_recipes_fit_and_what_they_let_be_resent_has_no_second_effect(
         for server, tools in zip(assembly.servers, listings, strict=True):
             assert list(review(server, tools)) == []
             for tool in tools.values():
-                if (effect := server.effect_of(tool.name, LOCAL)) == "write":
+                if (effect := server.treatment(tool.name, LOCAL).effect) == "write":
                     continue
                 call = Call(tool.name, arguments_for(tool, root))
                 if effect == "idempotent":
