@@ -39,6 +39,7 @@ DIFFERENCES = [
     *_extra("sessions.open params.options", "continuePendingWork", "disableResume", "tools"),
     *_extra("sessions.open params.options", "defaultAgent", "mcpServers", "requestPermission"),
     *_extra("sessions.open params.options", "streaming", "systemMessage"),
+    *_extra("sessions.open params.options", "infiniteSessions", "largeOutput"),
 ]
 """Every difference that is meant. One that no longer exists is an error too."""
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from counterfoil.protocols.copilot import events, table
+from counterfoil.protocols.copilot import events, history, table
 from counterfoil.protocols.copilot.base import PROTOCOL_VERSION
 
 PUBLISHED = Path(__file__).with_name("copilot-runtime.schema.json")
@@ -14,6 +14,7 @@ REFERENCE = "#/$defs/"
 
 _NOTIFICATIONS = {
     table.EVENT_NOTIFICATION: events.EventNotification,
+    table.LIFECYCLE_NOTIFICATION: history.LifecycleNotification,
     table.CANCEL_NOTIFICATION: events.CancelNotification,
 }
 _DESCRIPTION = (

@@ -26,6 +26,9 @@ from .sdk.results import ToolResult as ToolResult
 from .sdk.sessions.errors import AbortedError as AbortedError
 from .sdk.sessions.errors import DisconnectedError as DisconnectedError
 from .sdk.sessions.errors import SessionError as SessionError
+from .sdk.sessions.errors import SessionInUseError as SessionInUseError
+from .sdk.sessions.errors import SessionNotFoundError as SessionNotFoundError
+from .sdk.sessions.errors import TurnError as TurnError
 from .sdk.sessions.events import Event as Event
 from .sdk.sessions.options import Headers as Headers
 from .sdk.sessions.options import HeadersRequest as HeadersRequest

@@ -211,7 +211,7 @@ print(sorted({"mcp", "cryptography", "keyring", "aiohttp"} & set(sys.modules)))
         ({"clientid": "a"}, "did you mean 'client_id'"),
         ({"client_secret": "a"}, "needs a client_id"),
         ({"issuer": "http://issuer.test"}, "https://"),
-        ({"redirect_uri": "https://app.test/callback"}, "on this machine"),
+        ({"redirect_uri": "http://app.test/callback"}, "on this machine"),
         ({"redirect_uri": "http://127.0.0.1:port/"}, "expected a URL"),
         ({"scopes": 3}, "list of scopes"),
     ],

@@ -53,6 +53,13 @@ const provider = new Provider(issuer, {
   clients: [
     { ...native, client_id: "public", token_endpoint_auth_method: "none" },
     { ...native, client_id: "confidential", client_secret: "canary-client-secret" },
+    {
+      ...native,
+      application_type: "web",
+      redirect_uris: ["https://app.test/connected"],
+      client_id: "web",
+      token_endpoint_auth_method: "none",
+    },
   ],
   jwks: { keys: [key.export({ format: "jwk" })] },
   cookies: { keys: ["cookies"] },

@@ -85,9 +85,7 @@ async def test_after_kill_9_the_write_is_unconfirmed_and_is_not_run_again(model,
             first.process.wait()
             await doomed.force_stop()
 
-            session = await client.resume_session(
-                session.session_id, **options, continue_pending_work=True
-            )
+            session = await client.resume_session(session.session_id, **options)
             assert len(model.requests) == 1
             await session.send_and_wait("Did it work?")
             crashed, repeated = model.requests[-1].tool_results

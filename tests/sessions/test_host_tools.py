@@ -41,13 +41,23 @@ async def test_results_stand_in_the_order_of_the_calls(host, model):
     assert model.requests[-1].tool_results == ["result 0", "result 1", "result 2"]
 
 
-async def test_identical_calls_run_once_and_share_their_fate(host, model):
+async def test_two_identical_calls_in_one_answer_both_run(host, model):
     model.add([WRITE, WRITE])
     await host.create(tool())
     await host.send()
-    await host.requested()
-    await host.call("session.abort")
-    assert (len(host.seen["external_tool.requested"]), host.codes()) == (1, ["unconfirmed"] * 2)
+    await host.answer(await host.requested(1), result="first")
+    await host.answer(await host.requested(2), result="second")
+    await host.wait("session.idle")
+    assert model.requests[-1].tool_results == ["first", "second"]
+
+
+async def test_the_second_of_two_identical_calls_is_held_if_the_first_is_unconfirmed(host, model):
+    model.add([WRITE, WRITE])
+    await host.create(tool())
+    await host.send()
+    await host.answer(await host.requested(), error="It timed out.")
+    await host.wait("session.idle")
+    assert (len(host.seen["external_tool.requested"]), host.codes()) == (1, ["unconfirmed", "held"])
 
 
 async def test_a_second_answer_is_evidence_only(host, model):
@@ -201,7 +211,9 @@ async def test_only_the_application_reads_what_a_handler_threw(host, model, effe
     await host.answer(request, error="GET /orders?token=hunter2 timed out")
     await host.wait("session.idle")
     (result,) = await host.history("tool.execution_complete")
-    assert result["error"] == {"message": "GET /orders?token=*** timed out", "code": outcome}
+    thrown, _, advice = result["error"]["message"].partition("\n")
+    assert (thrown, result["error"]["code"]) == ("GET /orders?token=*** timed out", outcome)
+    assert ('resultType "failure"' in advice and '"read"' in advice) == (effect == "write")
     assert "/orders" not in str(model.requests[-1].body)
     assert len(host.seen["external_tool.requested"]) == 1
 
@@ -329,12 +341,10 @@ async def test_ten_thousand_cancelled_calls_leak_no_task_and_no_memory(new_host,
     assert weigh()[1] - blocks < 10_000, "that is a block of memory for each call"
 
 
-async def test_pending_work_is_not_continued_and_its_answer_is_evidence(host, model):
+async def test_a_suspended_turn_is_not_continued_and_its_answer_is_evidence(host, model):
     request = await start_write(host)
     await host.call("session.suspend")
     await host.resume(tool(), continuePendingWork=True)
-    assert [each["warningType"] for each in host.seen["session.warning"]] == ["pending_work"]
-
     assert not await host.answer(request, result="Written.")
     assert (await host.operation(request))[0] == "executed"
     assert len(model.requests) == 1

@@ -192,6 +192,7 @@ async def test_a_tool_taken_away_while_permission_is_asked_does_not_run(host, mo
     await host.wait("permission.requested")
     await host.call("session.options.update", excludedTools=["write"])
     await host.permit(1, "approve-once")
+    await host.wait("session.idle")
     assert host.codes() == ["denied"]
 
 

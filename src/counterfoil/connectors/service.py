@@ -120,14 +120,24 @@ class ConnectorService:
         return await self._connect(account_id, name, verify=True)
 
     async def continue_connection(
-        self, continuation_id: str, max_attempts: int, poll_interval_ms: int, deadline_ms: int
+        self,
+        continuation_id: str,
+        max_attempts: int,
+        poll_interval_ms: int,
+        deadline_ms: int,
+        callback_url: str | None = None,
     ) -> ConnectorResult:
-        """Wait as long as the attempts would take. Cancelling leaves the consent open."""
+        """Wait as long as the attempts would take. Cancelling leaves the consent open.
+
+        `callback_url` is where the browser came back to, if that was the application's address.
+        """
         self._require_enabled()
         _check_range("maxAttempts", max_attempts, 1, MAX_POLL_ATTEMPTS)
         _check_range("pollIntervalMs", poll_interval_ms, 0, MAX_POLL_INTERVAL_MS)
         _check_range("deadlineMs", deadline_ms, 1, MAX_DEADLINE_MS)
         name, continuation = self._find_continuation(continuation_id)
+        if callback_url is not None and not continuation.consent.accept(callback_url):
+            raise ConnectorError("The callback URL is not this consent's: its state differs.")
         completion = continuation.completion
         with suppress(TimeoutError):
             async with asyncio.timeout(deadline_ms / 1000):

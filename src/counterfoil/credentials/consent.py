@@ -1,4 +1,7 @@
-"""One authorization that waits for a person. It listens on loopback and opens no browser."""
+"""One authorization that waits for a person. It opens no browser.
+
+It listens on loopback, unless the browser returns to an application's own https address.
+"""
 
 import asyncio
 import secrets
@@ -90,6 +93,8 @@ class Consent:
 
     async def _listen(self, redirect_uri: str) -> str:
         parts = urlsplit(redirect_uri)
+        if parts.scheme == "https":  # The application gets the callback, and hands it to `accept`.
+            return redirect_uri
         host = "127.0.0.1" if parts.hostname == "localhost" else parts.hostname
         await self._runner.setup()
         try:

@@ -55,8 +55,12 @@ def is_on_this_machine(url: str) -> bool:
 
 def _read_redirect_uri(value: object) -> str:
     url = read_text(value)
-    if _classify(url) != ("http", True) or "{" in url or "?" in url:
-        raise PolicyError("expected an address on this machine, as http://127.0.0.1:8765/callback")
+    scheme, is_local = _classify(url)
+    if not (scheme == "https" or (scheme == "http" and is_local)) or set(url) & set("{?#"):
+        raise PolicyError(
+            "expected your application's https address, or one on this machine such as"
+            " http://127.0.0.1:8765/callback, with no query"
+        )
     return url
 
 

@@ -17,7 +17,7 @@ from counterfoil.engine.tasks import TaskHolders
 from counterfoil.engine.tracing import Tracer
 from counterfoil.ledger.interface import History, Ledger, LedgerError, Query
 from counterfoil.operations.conditions import StopReason
-from counterfoil.operations.evidence import Evidence, Fact
+from counterfoil.operations.evidence import Evidence, Fact, Outcome
 from counterfoil.operations.ids import operation_id_at
 from counterfoil.operations.operation import Operation
 from counterfoil.presentation import answers
@@ -131,13 +131,26 @@ class Engine(Decisions):
             return Answer(Verdict.REPLY, operation, reply)
         return answers.describe(operation, reply)
 
-    def note_told(self, operation: Operation, how: str) -> None:
+    def note_told(self, operation: Operation, how: str, *, with_reply: bool = False) -> None:
         """Record that its caller learned this outcome by another way than a call's answer."""
         if not operation.told:
             record = Record(operation)
             told = Evidence(Fact.TOLD, self._core.now(), outcome=operation.outcome, detail=how)
+            told.with_reply = with_reply
             record.add(told)
             self._core.journal.save(record)
+
+    async def note_missed(self, operation_id: str) -> None:
+        """Record that a write's reply came to nothing, so that its repeat gets it and no rerun."""
+
+        def decide(operation: Operation) -> list[Evidence]:
+            handed_over = operation.outcome is Outcome.EXECUTED and operation.handed_over
+            if not handed_over or operation.effect in ("read", "idempotent"):
+                return []
+            return [Evidence(Fact.MISSED, self._core.now(), detail="its turn was not finished")]
+
+        await self._flush()
+        await self._core.journal.amend(operation_id, decide)
 
     async def late_report(
         self, operation_id: str, request_id: str | int, reply: Reply | None

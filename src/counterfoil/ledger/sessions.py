@@ -1,4 +1,4 @@
-"""What a ledger offers for agent sessions: a record and an append-only list of events."""
+"""What a ledger offers for agent sessions: a record and a list of events."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
@@ -56,9 +56,33 @@ class SessionStore(ABC):
     async def append(self, session_id: str, owner: str, events: Sequence[bytes], at: float) -> bool:
         """Add JSON events after the last. False, with nothing added, unless `owner` has it."""
 
-    async def events(self, session_id: str) -> list[bytes]:
-        sql = "SELECT event FROM session_events WHERE session_id = ? ORDER BY position"
-        return [event for (event,) in await self._read(sql, self._stored(session_id))]
+    async def events(self, session_id: str, start: int = 0, limit: int = 2**62) -> list[bytes]:
+        """Those from the position `start` on. Positions rise, with gaps."""
+        sql = """
+            SELECT event FROM session_events WHERE session_id = ? AND position >= ?
+            ORDER BY position LIMIT ?
+        """
+        return [row[0] for row in await self._read(sql, self._stored(session_id), start, limit)]
+
+    async def find(self, session_id: str, prefix: bytes) -> int | None:
+        """The position of the last event that begins so. It reads backwards from the end."""
+        # The inner LIMIT keeps PostgreSQL from testing every event first, and sorting afterwards.
+        sql = """
+            SELECT position FROM (
+                SELECT position, event FROM session_events WHERE session_id = ?
+                ORDER BY position DESC LIMIT 9223372036854775807
+            ) AS newest_first WHERE substr(event, 1, CAST(? AS integer)) = ? LIMIT 1
+        """
+        rows = await self._read(sql, self._stored(session_id), len(prefix), prefix)
+        return rows[0][0] if rows else None
+
+    async def truncate(self, session_id: str, owner: str, start: int) -> None:
+        """Delete the events from this position on, if `owner` has the session."""
+        sql = """
+            DELETE FROM session_events WHERE position >= ?
+            AND session_id = (SELECT id FROM sessions WHERE id = ? AND owner = ?) RETURNING 1
+        """
+        await self._write(sql, start, self._stored(session_id), owner)
 
     async def delete(self, session_id: str) -> bool:
         """Remove the session and its events. Its operations stay."""

@@ -9,7 +9,11 @@ from functools import partial
 from counterfoil import rawjson
 from counterfoil.protocols.copilot.base import REQUEST_CANCELLED, RequestError, read
 from counterfoil.protocols.copilot.events import CancelNotification
-from counterfoil.protocols.copilot.table import CANCEL_NOTIFICATION, EVENT_NOTIFICATION
+from counterfoil.protocols.copilot.table import (
+    CANCEL_NOTIFICATION,
+    EVENT_NOTIFICATION,
+    LIFECYCLE_NOTIFICATION,
+)
 from counterfoil.sessions.methods import ClientLine
 from counterfoil.sessions.service import SessionService
 from counterfoil.wire.content_length import ContentLength
@@ -35,6 +39,7 @@ class ClientLink:
     ) -> None:
         self.peer = Peer(self, ContentLength())
         self.connection = ClientLine(service, self._on_event, token, self._ask)
+        service.watchers[self.connection.client] = self._on_lifecycle
         self._on_end = on_end
         self._requests: dict[asyncio.Task[bytes], RequestId] = {}
         self._ending: asyncio.Task[None] | None = None
@@ -82,6 +87,10 @@ class ClientLink:
         except asyncio.CancelledError:
             self.peer.notify(CANCEL_NOTIFICATION, rawjson.dumps(CancelNotification(request_id)))
             raise
+
+    def _on_lifecycle(self, params: bytes) -> None:
+        if self.connection.connected:  # A client without the token must not learn session ids.
+            self.peer.notify(LIFECYCLE_NOTIFICATION, params)
 
     def _cancel(self, params: bytes) -> None:
         with suppress(ValueError):

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from counterfoil import rawjson
 from counterfoil.errors import CounterfoilError
+from counterfoil.ledger.interface import LedgerError
 from counterfoil.protocols.copilot.base import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 _TOOL_ANSWER = b"session.tools.handlePendingToolCall"
 
 Handler = Callable[[Any, Any], Awaitable[Message | None]]
+T = TypeVar("T")
 H = TypeVar("H", bound=Handler)
 
 HANDLERS: dict[str, Handler] = {}
@@ -88,7 +90,8 @@ class ClientLine:
         except RequestError:
             raise
         except CounterfoilError as error:
-            raise RequestError(str(error)) from error
+            kind = {"errorType": "ledger"} if isinstance(error, LedgerError) else None
+            raise RequestError(str(error), data=kind) from error
         except Exception as error:
             log.exception("%s failed", method)
             message = f"An internal error ({type(error).__name__}). The runtime's log has more."
@@ -105,6 +108,7 @@ class ClientLine:
     def close(self) -> Awaitable[object]:
         """The client is gone. That takes effect at once; the result waits for the cleaning up."""
         self.client.gone = True
+        self.service.watchers.pop(self.client, None)
         return self.service.drop(self.client)
 
     def attached(self, session_id: str) -> OpenSession | None:
@@ -114,9 +118,26 @@ class ClientLine:
     def session(self, session_id: str) -> OpenSession:
         if (session := self.attached(session_id)) is None:
             raise RequestError(
-                f"Session not found: {session_id[:300]} is not open on this connection. Resume it."
+                f"Session not found: {session_id[:300]} is not open on this connection. Resume it.",
+                data={"errorType": "not_found"},
             )
         return session
+
+    async def active_session(self, session_id: str) -> OpenSession:
+        """The session, taken back first if it was suspended."""
+        while not (session := self.session(session_id)).is_active:
+            await self.service.alone(session_id, lambda: self.session(session_id).wake())
+        return session
+
+    async def change(self, session_id: str, step: Callable[[OpenSession], Awaitable[T]]) -> T:
+        """Run a step on the active session, once no other change is under way."""
+
+        async def alone() -> T:
+            session = self.session(session_id)
+            await session.wake()
+            return await step(session)
+
+        return await self.service.alone(session_id, alone)
 
 
 def _decode(method: str, params: bytes | None) -> Message:

@@ -20,9 +20,10 @@ from counterfoil.protocols.copilot.events import (
     ToolRevised,
     TurnEnd,
 )
-from counterfoil.sessions.conversation import Conversation, ResultSlot
+from counterfoil.sessions.conversation import Conversation
 from counterfoil.sessions.event_log import Emit
 from counterfoil.sessions.permissions import CANCELLED
+from counterfoil.sessions.records import CallProgress
 from counterfoil.sessions.shared import Shared
 from counterfoil.sources.host import handler_error_of
 
@@ -30,6 +31,12 @@ from counterfoil.sources.host import handler_error_of
 MAX_REVISITED = 1000
 
 _ANSWERED = (Verdict.REPLY, Verdict.REPLAYED, Verdict.SETTLED)
+_NEVER_SENT = "the turn was interrupted. This call sent nothing, and changes no earlier call."
+_IF_IT_THREW = (
+    "\ncounterfoil: the call is unconfirmed and its repeat is held, since an exception may follow"
+    ' the effect. Return a result with resultType "failure" for a plain failure, or give a tool'
+    ' that only reads the metadata {"counterfoil": {"effect": "read"}}.'
+)
 
 
 def not_run(tool_call_id: str, why: str, code: str = "not_executed") -> ToolComplete:
@@ -51,6 +58,8 @@ def result_of(tool_call_id: str, answer: Answer, thrown: str | None = None) -> T
     code = "failed" if answered else answer.verdict.value
     if answered and operation is not None and operation.outcome is Outcome.UNCONFIRMED:
         code = "unconfirmed"
+    if thrown and answer.verdict is Verdict.UNCONFIRMED:
+        thrown += _IF_IT_THREW
     if raised := thrown or (reply and handler_error_of(reply)):
         return ToolComplete(
             tool_call_id, False, ToolOutput(text), ToolFailure(raised, code), receipt
@@ -60,9 +69,10 @@ def result_of(tool_call_id: str, answer: Answer, thrown: str | None = None) -> T
 
 async def repair(conversation: Conversation, shared: Shared, emit: Emit) -> None:
     """Close whatever an abort or a crash left open. Nothing is run."""
-    for request_id in list(conversation.open_permissions):
-        emit(PermissionCompleted(request_id, CANCELLED))
-    for result in await _recall_all(shared, list(conversation.unanswered.items())):
+    for call in conversation.unanswered:
+        if call.asked is not None and call.decision is None:
+            emit(PermissionCompleted(call.asked.request_id, CANCELLED, call.id))
+    for result in await _recall_all(shared, conversation.unanswered):
         emit(result)
     if conversation.open_turn is not None:
         emit(TurnEnd(conversation.open_turn))
@@ -70,24 +80,24 @@ async def repair(conversation: Conversation, shared: Shared, emit: Emit) -> None
 
 async def revise(conversation: Conversation, shared: Shared, emit: Emit) -> None:
     """Replace each unsettled result that a late reply, a lookup or a person has overtaken."""
-    for result in await _recall_all(shared, list(conversation.unsettled.items())[-MAX_REVISITED:]):
-        before = conversation.unsettled[result.tool_call_id]
+    calls = conversation.unsettled[-MAX_REVISITED:]
+    for before, result in zip(calls, await _recall_all(shared, calls), strict=True):
         changed = result.error is None or result.error.code != before.code
         if changed and result.counterfoil is not None:  # without a receipt, it has been pruned
             emit(ToolRevised(*astuple(result)))
 
 
-async def _recall_all(shared: Shared, calls: list[tuple[str, ResultSlot]]) -> list[ToolComplete]:
+async def _recall_all(shared: Shared, calls: list[CallProgress]) -> list[ToolComplete]:
     """Side by side, so that they share the ledger's commits."""
-    return await asyncio.gather(*(_recall(shared, id, place.operation_id) for id, place in calls))
+    return await asyncio.gather(*(_recall(shared, call) for call in calls))
 
 
-async def _recall(shared: Shared, call_id: str, operation_id: str | None) -> ToolComplete:
-    engine = shared.engine
+async def _recall(shared: Shared, call: CallProgress) -> ToolComplete:
+    engine, call_id, operation_id = shared.engine, call.id, call.operation_id
     try:
         answer = await engine.recall(operation_id) if operation_id else None
         if answer is None:
-            return await _unrecorded(shared, call_id, operation_id)
+            return await if_pruned(shared, call) or not_run(call_id, _NEVER_SENT)
     except LedgerError:
         text = (
             "Unconfirmed: the call was interrupted, and its record cannot be read just now. It may"
@@ -101,13 +111,13 @@ async def _recall(shared: Shared, call_id: str, operation_id: str | None) -> Too
     return result_of(call_id, answer)
 
 
-async def _unrecorded(shared: Shared, call_id: str, operation_id: str | None) -> ToolComplete:
+async def if_pruned(shared: Shared, call: CallProgress) -> ToolComplete | None:
     """No record means that nothing was sent, unless the record may have been pruned."""
-    if operation_id and operation_id < first_id_at(await pruned_before(shared.ledger)):
-        text = (
-            "Unconfirmed: the call was interrupted, and the ledger keeps no records that old. It"
-            " may have taken effect. Check before you repeat it."
-        )
-        return ToolComplete(call_id, False, error=ToolFailure(text, "unconfirmed"))
-    why = "the turn was interrupted. This call sent nothing, and changes no earlier call."
-    return not_run(call_id, why)
+    oldest_id = first_id_at(await pruned_before(shared.ledger))
+    if call.operation_id is None or call.operation_id >= oldest_id:
+        return None
+    text = (
+        "Unconfirmed: the call was interrupted, and the ledger keeps no records that old. It"
+        " may have taken effect. Check before you repeat it."
+    )
+    return ToolComplete(call.id, False, error=ToolFailure(text, "unconfirmed"))

@@ -136,6 +136,10 @@ class SessionServers:
     def servers(self) -> list[Server]:
         return [self._running[name].server for name in self._wanted if name in self._running]
 
+    @property
+    def need_headers(self) -> bool:
+        return any(running.headers is not None for running in self._running.values())
+
     def states(self) -> list[ServerState]:
         return [self._state(name) for name in self._wanted]
 

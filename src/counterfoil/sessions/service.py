@@ -12,9 +12,11 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from counterfoil import rawjson
 from counterfoil.engine import Engine, StopReason
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.protocols.copilot.base import RequestError
+from counterfoil.protocols.copilot.history import LifecycleChange, LifecycleNotification
 from counterfoil.protocols.copilot.sessions import SessionSettings
 from counterfoil.sessions.event_log import EventLog
 from counterfoil.sessions.hosts import SessionClient
@@ -31,6 +33,8 @@ class SessionService:
     def __init__(self, engine: Engine, factory: ServerFactory) -> None:
         self.shared = Shared(engine, factory)
         self.sessions: dict[str, OpenSession] = {}
+        self.watchers: dict[SessionClient, Callable[[bytes], None]] = {}
+        """Each gets the params of every `session.lifecycle`."""
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def close(self) -> None:
@@ -39,6 +43,10 @@ class SessionService:
         await asyncio.gather(*closing, return_exceptions=True)
         await self.shared.background.wait()
         await self.shared.models.close()
+
+    def tell_all(self, change: LifecycleChange, session_id: str) -> None:
+        for watcher in list(self.watchers.values()):
+            watcher(rawjson.dumps(LifecycleNotification(change, session_id)))
 
     def alone(self, session_id: str, step: Callable[[], Awaitable[T]]) -> Awaitable[T]:
         lock = self._locks.setdefault(session_id, asyncio.Lock())
@@ -64,16 +72,17 @@ class SessionService:
             await self.alone(session_id, partial(step, session_id, client, given, check_wanted))
         finally:
             abandoned.set()
+        self.tell_all("session.created" if create else "session.updated", session_id)
         return session_id
 
-    async def detach(self, client: SessionClient, session_id: str) -> None:
+    async def detach(self, client: SessionClient, session_id: str, *, aborts: bool) -> None:
         """It is no error if the client is not attached, so a failed attempt can be made again."""
         if session_id in self.sessions:
-            self.sessions[session_id].leave(client)
+            self.sessions[session_id].leave(client, aborts=aborts)
         await self.alone(session_id, partial(self._detach, client, session_id))
 
     def drop(self, client: SessionClient) -> Awaitable[object]:
-        """Detach a client from all its sessions. They learn of it before this returns."""
+        """A client is gone. Its sessions learn of it at once, and keep their pending work."""
         attached = [session for session in self._all() if client in session.hosts]
         for session in attached:
             session.leave(client)
@@ -81,7 +90,9 @@ class SessionService:
         return asyncio.gather(*steps, return_exceptions=True)
 
     async def delete(self, session_id: str) -> bool:
-        return await self.alone(session_id, partial(self._delete, session_id))
+        if deleted := await self.alone(session_id, partial(self._delete, session_id)):
+            self.tell_all("session.deleted", session_id)
+        return deleted
 
     def _all(self) -> list[OpenSession]:
         return list(self.sessions.values())
@@ -95,7 +106,7 @@ class SessionService:
     ) -> None:
         check()
         session = OpenSession(session_id, self.shared)
-        await session.log.create(to_stored(SessionSettings(), had_provider=False))
+        await session.log.create(rawjson.dumps(to_stored(SessionSettings(), had_provider=False)))
         await self._close_if_open(session_id)  # left over if another process deleted it
         self.sessions[session_id] = session
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from counterfoil import rawjson
 from counterfoil.engine import StopReason
 from counterfoil.presentation.views import timestamp
 from counterfoil.protocols.copilot import events
@@ -13,8 +14,10 @@ from counterfoil.sessions.arrivals import Arrivals
 from counterfoil.sessions.conversation import Conversation
 from counterfoil.sessions.header_refresh import HEADERS_REQUIRED
 from counterfoil.sessions.hosts import SessionClient, host_from
+from counterfoil.sessions.interrupted import InterruptedCalls
 from counterfoil.sessions.permissions import NOBODY_ANSWERED
-from counterfoil.sessions.results import repair, revise
+from counterfoil.sessions.prompts import TurnEnding
+from counterfoil.sessions.results import revise
 from counterfoil.sessions.servers import read_wishes
 from counterfoil.sessions.shared import Shared
 from counterfoil.sessions.state import SessionState
@@ -24,9 +27,9 @@ from counterfoil.version import __version__
 
 # A disconnect waits this long for servers to exit. Slower ones finish in the background.
 _EXIT_PATIENCE_S = 2.0
-_NOT_CONTINUED = (
-    "continuePendingWork is not supported. The results of interrupted tool calls say what is known"
-    " of them. Send a message to go on."
+_WAITING = (
+    "{count} messages have waited since the session was interrupted. They run before the next"
+    " message, or on a resume with continuePendingWork. session.queue.clear drops them."
 )
 
 
@@ -35,7 +38,14 @@ class OpenSession(SessionState):
         super().__init__(session_id, shared)
         self.arrivals = Arrivals(shared)
         self.turns = Turns(self)
+        self.name: str | None = None
+        self.name_was_chosen = False
         self._is_new = True
+
+    @property
+    def is_active(self) -> bool:
+        """Whether what is in memory is the session. Otherwise it must be read from the ledger."""
+        return self.log.held and not self.turns.are_set_aside
 
     async def begin(self, client: SessionClient, given: SessionSettings) -> None:
         """Start a session that has just been stored."""
@@ -47,22 +57,33 @@ class OpenSession(SessionState):
         await self._announce(shadowed)
 
     async def resume(self, client: SessionClient, given: SessionSettings) -> None:
-        cold = not self.log.held
-        if cold:
-            await self._load()
+        was_active, continues = self.is_active, bool(given.continue_pending_work)
+        if not was_active:
+            await self._load(given)
         shadowed = self.configure(given, client)
         if not given.disable_resume:
-            self.emit(events.SessionResume(timestamp(time.time()), self.log.length))
-        if given.continue_pending_work and cold:
-            self.emit(events.SessionWarning("pending_work", _NOT_CONTINUED))
-        if cold:
+            now = timestamp(time.time())
+            self.emit(events.SessionResume(now, self.log.length, continues, was_active))
+        interrupted = None
+        if was_active:
+            if continues:
+                self.permissions.announce_open()
+        elif continues and self.conversation.backlog.running:
+            interrupted = InterruptedCalls(self)
+            await interrupted.reopen()
+        else:
             await self._mend()
+        if self.turns.queue and not (continues or was_active):
+            warning = _WAITING.format(count=len(self.turns.queue))
+            self.emit(events.SessionWarning("pending_work", warning))
         await self._announce(shadowed)
+        if continues:
+            self.turns.start(interrupted)
 
     async def wake(self) -> None:
         """Take the session back after a suspend or a failed write."""
-        if not self.log.held:
-            await self._load()
+        if not self.is_active:
+            await self._load(SessionSettings())
             await self._mend()
 
     def configure(self, given: SessionSettings, client: SessionClient | None = None) -> list[str]:
@@ -84,19 +105,24 @@ class OpenSession(SessionState):
             self.tools.declare(client)
         self.settings, self._is_new = settings, False
         self.model.had_provider |= settings.provider is not None
+        self.conversation.max_result_bytes = rules.max_result_bytes(settings)
         self.tools.apply(settings, wishes)
         return wishes.shadowed
 
     async def store_settings(self) -> None:
         stored = rules.to_stored(self.settings, had_provider=self.model.had_provider)
-        await self.log.amend(settings=stored)
+        stored.scope = self.tools.scope
+        stored.name, stored.name_was_chosen = self.name, self.name_was_chosen
+        await self.log.amend(settings=rawjson.dumps(stored))
 
-    def leave(self, client: SessionClient) -> None:
-        """A client is gone. What only it could answer ends, and with the last one, the turn."""
+    def leave(self, client: SessionClient, *, aborts: bool = False) -> None:
+        """What only this client could answer ends. The last one to leave stops the turn."""
         if client not in self.hosts:
             return
         if len(self.hosts) == 1:
-            self.turns.stop("remote_command", "disconnect")
+            if aborts:
+                self.turns.stop("remote_command", "disconnect")
+            self.turns.set_aside("disconnect")
             self.tools.host.lose_all("the host left before it answered")
         host = self.hosts.pop(client)
         self.tools.declare(client)
@@ -106,17 +132,17 @@ class OpenSession(SessionState):
         if not self.hosts.listen_for(HEADERS_REQUIRED):
             self.headers.fail_all()
 
-    async def suspend(self, cause: StopReason = "stop") -> None:
-        while self.turns.busy:
+    async def suspend(self, cause: StopReason = "stop", *, aborts: bool = True) -> None:
+        if aborts:
             self.turns.stop("remote_command", cause)
-            self.tools.host.lose_all("the session was suspended or closed")
-            await self.turns.abort("remote_command", cause)
+        self.turns.set_aside(cause)
         self.tools.host.lose_all("the session was suspended or closed")
+        await self.turns.stopped()
         await self.log.release()
 
     async def close(self, cause: StopReason, *, deleting: bool = False) -> None:
         try:
-            await self.suspend(cause)
+            await self.suspend(cause, aborts=deleting)
         finally:
             if deleting:
                 self.emit(events.SessionDeleted())
@@ -125,25 +151,36 @@ class OpenSession(SessionState):
             if closing := await self.tools.close():
                 await asyncio.wait(closing, timeout=_EXIT_PATIENCE_S)
 
-    async def _load(self) -> None:
-        await self.turns.abort("remote_command", "stop")
+    async def _load(self, given: SessionSettings) -> None:
+        self.turns.set_aside("stop")
+        await self.turns.stopped()
+        await self.log.written()
         stored = await self.log.claim()
         try:
             kept = rules.from_stored(stored.settings)
-            self.conversation = Conversation(await self.log.read())
+            limit = rules.max_result_bytes(rules.combine(kept.settings, given))
+            self.conversation = Conversation(await self.log.read(), limit)
         except BaseException:
             await self.log.release()
             raise
+        self.log.length += self.conversation.event_count
+        self.turns.restore()
         # Another process may have changed them while this one had the session suspended.
         self.settings = rules.restore(self.settings, kept.settings)
         self.model.had_provider |= kept.had_provider
+        self.tools.scope = kept.scope or self.id
+        self.name, self.name_was_chosen = kept.name, kept.name_was_chosen
         if not self._is_new:
             self.configure(SessionSettings())
         self._is_new = False
 
     async def _mend(self) -> None:
+        """End an interrupted turn without running anything."""
+        was_running = bool(self.conversation.backlog.running)
         await revise(self.conversation, self.shared, self.emit)
-        await repair(self.conversation, self.shared, self.emit)
+        await self.turns.end_on_record(TurnEnding(aborted=True))
+        if was_running:
+            self.emit(events.Abort("remote_command"))
 
     async def _announce(self, shadowed: list[str]) -> None:
         for name in shadowed:

@@ -8,7 +8,12 @@ from msgspec.structs import asdict, replace
 
 from counterfoil import rawjson
 from counterfoil.protocols.copilot.base import INVALID_PARAMS, Message, RequestError
-from counterfoil.protocols.copilot.sessions import OwnSettings, SessionSettings, SystemMessage
+from counterfoil.protocols.copilot.sessions import (
+    LargeOutput,
+    OwnSettings,
+    SessionSettings,
+    SystemMessage,
+)
 from counterfoil.sessions.providers import check_provider
 
 M = TypeVar("M", bound=Message)
@@ -19,6 +24,8 @@ MAX_SESSION_ID_CHARACTERS = 256
 DEFAULT_HOST_TIMEOUT_MS = 30 * 60 * 1000
 # Long agent tasks take dozens of rounds. A model that loops must not spend without end.
 DEFAULT_MAX_ROUNDS = 200
+# About 13,000 tokens, so that a few results still leave room in the smallest usual window.
+DEFAULT_MAX_RESULT_BYTES = 50 * 1024
 
 # Each restricts a session, or moves it elsewhere. Ignoring one would drop a guard.
 _GUARDS = {
@@ -46,6 +53,8 @@ _STORED = (
     "system_message",
     "default_agent",
     "disabled_mcp_servers",
+    "infinite_sessions",
+    "large_output",
 )
 
 _FOUNDATION = (
@@ -58,6 +67,10 @@ class StoredSettings(Message):
     version: int
     settings: SessionSettings
     had_provider: bool
+    scope: str | None = None
+    """The id of the session whose calls this one's are compared with: its own, unless a fork."""
+    name: str | None = None
+    name_was_chosen: bool = False
 
 
 def refuse_guards(params: Mapping[str, Any]) -> None:
@@ -87,6 +100,11 @@ def check_settings(settings: SessionSettings) -> None:
     for name, number in msgspec.to_builtins(own).items():
         if type(number) is int and not 0 < number < 2**31:
             raise RequestError(f"counterfoil.{name} must be from 1 to {2**31 - 1}.", INVALID_PARAMS)
+    if settings.large_output and not 0 <= (settings.large_output.max_size_bytes or 0) < 2**53:
+        raise RequestError("largeOutput.maxSizeBytes must be a number of bytes.", INVALID_PARAMS)
+    compaction = asdict(settings.infinite_sessions) if settings.infinite_sessions else {}
+    if any(type(share) is float and not 0 <= share <= 1 for share in compaction.values()):
+        raise RequestError("A threshold of infiniteSessions must be from 0 to 1.", INVALID_PARAMS)
     if own.principal == "":
         raise RequestError("counterfoil.principal must not be empty.", INVALID_PARAMS)
     sections = settings.system_message.sections if settings.system_message else None
@@ -106,14 +124,16 @@ def _overlay(earlier: M, given: M) -> M:
     return replace(earlier, **{k: v for k, v in asdict(given).items() if v is not None})
 
 
-def to_stored(settings: SessionSettings, *, had_provider: bool) -> bytes:
+def to_stored(settings: SessionSettings, *, had_provider: bool) -> StoredSettings:
     """Everything that cannot hold a credential. Tools belong to a connection, and are left out."""
     own = settings.counterfoil or OwnSettings()
     kept = SessionSettings(
         **{name: getattr(settings, name) for name in _STORED},
-        counterfoil=replace(own, servers=_stored_policy(settings), approve_all=None),
+        counterfoil=replace(
+            own, servers=_stored_policy(settings), approve_all=None, pending_timeout_ms=None
+        ),
     )
-    return rawjson.dumps(StoredSettings(FORMAT_VERSION, kept, had_provider))
+    return StoredSettings(FORMAT_VERSION, kept, had_provider)
 
 
 def _stored_policy(settings: SessionSettings) -> dict[str, dict[str, Any]] | None:
@@ -152,8 +172,19 @@ def system_prompt(message: SystemMessage | None) -> str:
     return "\n\n".join(text for text in (_FOUNDATION, *added, message.content) if text)
 
 
+def max_result_bytes(settings: SessionSettings) -> int | None:
+    """How much of one tool result the model is shown."""
+    large = settings.large_output or LargeOutput()
+    return None if large.enabled is False else int(large.max_size_bytes or DEFAULT_MAX_RESULT_BYTES)
+
+
 def principal_of(settings: SessionSettings) -> str | None:
     return settings.counterfoil.principal if settings.counterfoil else None
+
+
+def stored_name(data: bytes) -> str | None:
+    name = rawjson.loads(data).get("name")
+    return name if isinstance(name, str) else None
 
 
 def stored_directory(data: bytes) -> str | None:

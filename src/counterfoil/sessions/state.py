@@ -31,5 +31,10 @@ class SessionState:
         )
 
     def emit(self, data: Message) -> events.Event:
-        self.conversation.apply(data)
-        return self.log.emit(data)
+        event = self.log.emit(data)
+        self.conversation.apply(event)
+        return event
+
+    def record(self, record: Message) -> None:
+        self.log.record(record)
+        self.conversation.apply_record(record)

@@ -1,6 +1,7 @@
-"""The tool calls of one model answer, run side by side on callbacks, with no task for each.
+"""The tool calls of one model answer, run side by side.
 
-After `stop`, nothing more is submitted and no answer is heard. `results.repair` does the rest.
+Each goes on from where its record ends, so a turn that is continued after a crash runs the same
+code as a new one. After `stop`, nothing more is submitted and no answer is heard.
 """
 
 import asyncio
@@ -25,8 +26,10 @@ from counterfoil.protocols.copilot.events import (
 from counterfoil.protocols.copilot.tools import McpPermission, PermissionResult, ToolPermission
 from counterfoil.rawjson import Raw
 from counterfoil.sessions.channel import SessionChannel
+from counterfoil.sessions.interrupted import InterruptedCalls
 from counterfoil.sessions.model import ModelCall
 from counterfoil.sessions.permissions import APPROVED, CANCELLED, NOBODY_ANSWERED
+from counterfoil.sessions.records import CallProgress
 from counterfoil.sessions.results import not_run, result_of
 from counterfoil.sessions.state import SessionState
 from counterfoil.sessions.toolset import SessionTool
@@ -65,54 +68,75 @@ class ToolCalls:
     def __init__(
         self,
         session: SessionState,
-        requests: list[RequestedTool],
         offered: Mapping[str, SessionTool],
         traceparent: str | None,
+        interrupted: InterruptedCalls | None = None,
     ) -> None:
-        self.ends_turn = False
-        """A tool that its host marked as terminal has succeeded."""
         self._session = session
-        self._requests = requests
         self._offered = offered
         self._traceparent = traceparent
-        self._unanswered = len(requests)
+        self._interrupted = interrupted
+        self._tasks: list[asyncio.Task[None]] = []
         self._waiters: dict[str, Stoppable] = {}
-        self._stopped = False
-        self._done = asyncio.Event()
 
     async def run(self) -> None:
-        for request in self._requests:
-            self._begin(request)
-        await self._done.wait()
+        """Give a result to each call that has none."""
+        latest: dict[tuple[str, bytes], asyncio.Task[None]] = {}
+        for call in self._session.conversation.unanswered:
+            alike = call.request.name, rawjson.canonical(rawjson.dumps(call.request.arguments))
+            latest[alike] = asyncio.create_task(self._run_one(call, latest.get(alike)))
+            self._tasks.append(latest[alike])
+        await asyncio.gather(*self._tasks)
 
     def stop(self, reason: StopReason) -> None:
-        self._stopped = True
-        self._session.permissions.end_all(CANCELLED)
+        for task in self._tasks:
+            task.cancel()
         waiters, self._waiters = self._waiters, {}
         for call_id, waiter in waiters.items():
-            place = self._session.conversation.unanswered[call_id]
+            call = self._session.conversation.calls[call_id]
             # A call that joined an identical one shares that one's fate.
-            place.operation_id = waiter.operation_id or place.operation_id
+            call.operation_id = waiter.operation_id or call.operation_id
             waiter.stop(reason)
 
-    def _begin(self, request: RequestedTool) -> None:
-        session, tool = self._session, self._offered.get(request.name)
-        start = ToolStart(request.tool_call_id, request.name, request.arguments)
-        if tool is not None and tool.server not in (None, HOST):
-            start.mcp_server_name, start.mcp_tool_name = tool.server, tool.own_name
-        session.emit(start)
+    async def _run_one(self, call: CallProgress, twin: asyncio.Task[None] | None) -> None:
+        """`twin` is an identical call of the same answer. Side by side, the two would be joined."""
+        session = self._session
+        if twin is not None:
+            await asyncio.shield(twin)
+            await session.log.flush()
+        if self._interrupted is not None and await self._interrupted.finish(call):
+            return
+        result = await self._result_of(call)
+        if call.asked is not None and call.decision is None:  # It was reopened, and never needed.
+            session.permissions.end(call.asked.request_id, CANCELLED)
+        session.emit(result)
+        if (waiter := self._waiters.pop(call.id, None)) is not None:
+            # A result that a crash could still lose has not reached the model.
+            session.log.when_stored(waiter.delivered, otherwise=waiter.stop)
+
+    async def _result_of(self, call: CallProgress) -> ToolComplete:
+        session, request = self._session, call.request
+        tool = self._offered.get(request.name)
+        if call.start is None:
+            start = ToolStart(call.id, request.name, request.arguments)
+            if tool is not None and tool.server not in (None, HOST):
+                start.mcp_server_name, start.mcp_tool_name = tool.server, tool.own_name
+            session.emit(start)
         if tool is None:
-            self._finish(not_run(request.tool_call_id, self._why_unknown(request.name)))
-        elif not isinstance(request.arguments, dict):
-            why = (
-                f"the arguments must be one JSON object, at most {MAX_ARGUMENT_DEPTH} levels deep."
-            )
-            self._finish(not_run(request.tool_call_id, why))
-        elif (about := self._permission_for(request, tool)) is None:
-            self._decided(request, tool, APPROVED)
-        else:
-            decided = partial(self._decided, request, tool)
-            session.permissions.ask(about, session.tools.host.deadline_s, decided)
+            return not_run(call.id, self._why_unknown(request.name))
+        if not isinstance(call.arguments, dict):
+            depth = f"at most {MAX_ARGUMENT_DEPTH} levels deep"
+            return not_run(call.id, f"the arguments must be one JSON object, {depth}.")
+        decision = await self._permission(call, tool)
+        if decision == NOBODY_ANSWERED:
+            return not_run(call.id, "it needs permission, and nobody gave it.", "denied")
+        if decision != APPROVED:
+            why = f"the user denied permission. {decision.feedback or ''}".strip()
+            return not_run(call.id, why, "denied")
+        if not session.tools.allows(tool):
+            return not_run(call.id, "the tool has been taken away.", "denied")
+        answer = await self._submit(call, tool)
+        return result_of(call.id, answer, session.tools.host.thrown.pop(call.id, None))
 
     def _why_unknown(self, name: str) -> str:
         hint = suggest(name, self._offered) if self._offered else "this session has no tools"
@@ -120,41 +144,43 @@ class ToolCalls:
         causes = "".join(f" The server '{s.name}' is unavailable: {s.error}" for s in down)
         return f"there is no tool '{name}'; {hint.removesuffix('?')}.{causes}"
 
+    async def _permission(self, call: CallProgress, tool: SessionTool) -> PermissionResult:
+        session = self._session
+        if call.asked is not None and call.decision is None and not session.hosts.need_asking():
+            session.permissions.end(call.asked.request_id, APPROVED)
+        if call.decision is not None:
+            decision = call.decision
+        elif call.asked is not None:
+            decision = await session.permissions.ask_again(call.asked)
+        elif (about := self._permission_for(call, tool)) is not None:
+            decision = await session.permissions.ask(about, session.tools.host.deadline_s)
+        else:
+            return APPROVED
+        await session.log.flush()  # Another process may have taken the session during the wait.
+        return decision
+
     def _permission_for(
-        self, request: RequestedTool, tool: SessionTool
+        self, call: CallProgress, tool: SessionTool
     ) -> ToolPermission | McpPermission | None:
-        hosts, call = self._session.hosts, (request.arguments, request.tool_call_id)
+        hosts, about = self._session.hosts, (call.arguments, call.id)
         if tool.server is None or not hosts.need_asking():
             return None
         if tool.server != HOST:
             hints = tool.definition.get("annotations")
             read_only = isinstance(hints, dict) and hints.get("readOnlyHint") is True
             title = str(tool.definition.get("title") or tool.own_name)
-            return McpPermission(tool.server, tool.own_name, title, read_only, *call)
+            return McpPermission(tool.server, tool.own_name, title, read_only, *about)
         declared = hosts.tool(tool.own_name)
         if declared is not None and declared.skip_permission:
             return None
-        return ToolPermission(tool.own_name, tool.description, *call)
+        return ToolPermission(tool.own_name, tool.description, *about)
 
-    def _decided(self, request: RequestedTool, tool: SessionTool, result: PermissionResult) -> None:
-        call_id = request.tool_call_id
-        if self._stopped:
-            return
-        if result == NOBODY_ANSWERED:
-            self._finish(not_run(call_id, "it needs permission, and nobody gave it.", "denied"))
-        elif result != APPROVED:
-            why = f"the user denied permission. {result.feedback or ''}".strip()
-            self._finish(not_run(call_id, why, "denied"))
-        elif not self._session.tools.allows(tool):
-            self._finish(not_run(call_id, "the tool has been taken away.", "denied"))
-        else:
-            self._submit(request, tool)
-
-    def _submit(self, request: RequestedTool, tool: SessionTool) -> None:
-        session, call_id = self._session, request.tool_call_id
-        call = Call(tool.name, rawjson.dumps(request.arguments), session.tools.caller)
-        call.request_id = call_id
-        call.operation_id = session.conversation.operation_ids[call_id]
+    def _submit(self, progress: CallProgress, tool: SessionTool) -> asyncio.Future[Answer]:
+        session, call_id = self._session, progress.id
+        call = Call(tool.name, rawjson.dumps(progress.arguments), session.tools.caller)
+        call.request_id, call.operation_id = call_id, progress.operation_id
+        call.confirms_delivery = True
+        call.channel = SessionChannel(partial(self._progressed, call_id))
         if traced := _TRACEPARENT.match(self._traceparent or ""):
             call.trace_id = traced[1]
         if tool.server == HOST:
@@ -162,22 +188,11 @@ class ToolCalls:
         else:
             parent = {"traceparent": self._traceparent} if traced else {}
             call.extra = {"_meta": Raw(rawjson.dumps({"progressToken": call_id, **parent}))}
-            call.channel = SessionChannel(partial(self._progressed, call_id))
-        answered = partial(self._answered, call_id, tool)
-        self._waiters[call_id] = session.tools.box.submit(call, answered)
+        answered: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._waiters[call_id] = session.tools.box.submit(
+            call, lambda answer: None if answered.done() else answered.set_result(answer)
+        )
+        return answered
 
     def _progressed(self, call_id: str, text: str) -> None:
         self._session.emit(ToolProgress(call_id, text))
-
-    def _answered(self, call_id: str, tool: SessionTool, answer: Answer) -> None:
-        self._waiters.pop(call_id, None)
-        result = result_of(call_id, answer, self._session.tools.host.thrown.pop(call_id, None))
-        declared = self._session.hosts.tool(tool.own_name) if tool.server == HOST else None
-        self.ends_turn |= bool(result.success and declared and declared.is_terminal)
-        self._finish(result)
-
-    def _finish(self, result: ToolComplete) -> None:
-        self._session.emit(result)
-        self._unanswered -= 1
-        if not self._unanswered:
-            self._done.set()

@@ -16,7 +16,7 @@ from counterfoil.protocols.copilot.base import INVALID_PARAMS, RequestError, rea
 from counterfoil.protocols.copilot.mcp import ServerState
 from counterfoil.protocols.copilot.sessions import OwnSettings, SessionSettings
 from counterfoil.sessions.event_log import Emit
-from counterfoil.sessions.header_refresh import HeaderRefresh
+from counterfoil.sessions.header_refresh import HEADERS_REQUIRED, HeaderRefresh
 from counterfoil.sessions.hosts import Host, Hosts, SessionClient
 from counterfoil.sessions.servers import SessionServers, Wishes, status_of
 from counterfoil.sessions.settings import DEFAULT_HOST_TIMEOUT_MS
@@ -27,6 +27,8 @@ from counterfoil.sources.mcp.source import McpSource
 
 # A server that has failed must not hold up every message. Its tools are offered once it is back.
 _RETRY_PATIENCE_S = 5.0
+# A host that supplies headers says so right after its resume returns.
+_INTEREST_PATIENCE_S = 5.0
 
 
 class SessionTool(msgspec.Struct, frozen=True):
@@ -91,7 +93,8 @@ class Toolset:
         self.host = HostSource(session_id, emit, self.host_policy_of)
         self.servers = SessionServers(shared, emit, headers, self._offer)
         self.caller = Caller()
-        self._session_id = session_id
+        self.scope = session_id
+        """A fork keeps that of its original, so that an unconfirmed write is held in both."""
         self._shared = shared
         self._hosts = hosts
         self._settings = SessionSettings()
@@ -119,7 +122,7 @@ class Toolset:
         own = settings.counterfoil or OwnSettings()
         self._settings, self._plan = settings, wishes.plan
         self.caller = Caller(principal=own.principal) if own.principal else Caller()
-        private_to = None if own.principal else self._session_id
+        private_to = None if own.principal else self.scope
         self.host.identity = private_to or HOST
         self.host.deadline_s = (own.host_timeout_ms or DEFAULT_HOST_TIMEOUT_MS) / 1000
         policy = host_policy(self._plan, list(self._hosts.values()))
@@ -148,6 +151,13 @@ class Toolset:
         if self._snapshots() != self._listed_from:
             await self._list()
         return self._listed
+
+    async def wait_for_header_interest(self) -> None:
+        """A continued turn starts before its host can have offered to supply headers."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_INTEREST_PATIENCE_S):
+                while self.servers.need_headers and not self._hosts.listen_for(HEADERS_REQUIRED):
+                    await asyncio.sleep(0.01)
 
     async def offered(self, *, retry: bool) -> dict[str, SessionTool]:
         allowed = {tool.name: tool for tool in await self.listed(retry=retry) if self.allows(tool)}

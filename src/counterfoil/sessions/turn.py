@@ -1,24 +1,29 @@
 """The agent loop for one message: ask the model, run its tool calls, and ask again.
 
-A message with tool calls is stored, with the ids of their operations, before any of them is made.
+An answer with tool calls is stored, with the ids of their operations, before any of them is made.
+What to do next is read from the conversation, so another process can take over at any point.
 """
 
-import asyncio
 import uuid
-from collections.abc import Callable
-
-import msgspec
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from counterfoil.engine import StopReason
 from counterfoil.errors import CounterfoilError
 from counterfoil.protocols.copilot import events
-from counterfoil.protocols.copilot.sessions import OwnSettings, SendParams
+from counterfoil.protocols.copilot.sessions import OwnSettings
+from counterfoil.sessions.compaction import Compactor
+from counterfoil.sessions.interrupted import InterruptedCalls
 from counterfoil.sessions.model import Completion
 from counterfoil.sessions.model_request import ask_model
+from counterfoil.sessions.permissions import REJECTED
+from counterfoil.sessions.prompts import Prompt
+from counterfoil.sessions.records import CallProgress
 from counterfoil.sessions.results import revise
 from counterfoil.sessions.settings import DEFAULT_MAX_ROUNDS
 from counterfoil.sessions.state import SessionState
 from counterfoil.sessions.tool_calls import ToolCalls, request_for
+from counterfoil.sessions.toolset import SessionTool
 
 _SUMMARY_CHARACTERS = 100
 
@@ -27,35 +32,27 @@ class RoundLimitError(CounterfoilError):
     """The model kept calling tools."""
 
 
-class TurnEnding(msgspec.Struct):
-    """How the turn of a message ended."""
-
-    aborted: bool = False
-    response: events.Event | None = None
-    error: events.SessionError | None = None
-    event_id: str | None = None
-
-
-class Prompt:
-    """A message that was sent to the session."""
-
-    def __init__(self, params: SendParams) -> None:
-        self.id = str(uuid.uuid4())
-        self.params = params
-        self.ended: asyncio.Future[TurnEnding] = asyncio.get_running_loop().create_future()
-
-
 class Turn:
+    """With `interrupted`, it continues a turn whose prompts the conversation already has."""
+
     def __init__(
-        self, session: SessionState, prompt: Prompt, take_urgent: Callable[[], list[Prompt]]
+        self,
+        session: SessionState,
+        compactor: Compactor,
+        prompts: list[Prompt],
+        take_urgent: Callable[[], list[Prompt]],
+        interrupted: InterruptedCalls | None = None,
     ) -> None:
-        self.prompts = [prompt]
+        self.prompts = prompts
         """Its message, then those sent with the mode `immediate` while it ran."""
         self.response: events.Event | None = None
         self._session = session
+        self._compactor = compactor
         self._take_urgent = take_urgent
+        self._interrupted = interrupted
         self._calls: ToolCalls | None = None
-        self._tell(prompt)
+        if interrupted is None:
+            self._tell(prompts[0])
 
     async def run(self) -> None:
         session = self._session
@@ -64,22 +61,18 @@ class Turn:
             await session.log.amend(summary=summary[:_SUMMARY_CHARACTERS])
         limit = (session.settings.counterfoil or OwnSettings()).max_rounds or DEFAULT_MAX_ROUNDS
         await revise(session.conversation, session.shared, session.emit)
+        if self._interrupted is not None and not await self._finish_interrupted_round():
+            return
         for _ in range(limit):
-            turn_id = str(session.conversation.turns)
-            session.emit(events.TurnStart(turn_id))
-            goes_on = await self._round()
-            session.emit(events.TurnEnd(turn_id))
-            if not goes_on:
+            if not await self._round():
                 return
-            for prompt in self._take_urgent():
-                self.prompts.append(prompt)
-                self._tell(prompt)
         raise RoundLimitError(
             f"The model was still calling tools after {limit} rounds. Send a message to let it go"
             " on, or raise counterfoil.maxRounds."
         )
 
     def stop(self, reason: StopReason) -> None:
+        self._session.permissions.forget_all()
         if self._calls is not None:
             self._calls.stop(reason)
 
@@ -90,8 +83,10 @@ class Turn:
     async def _round(self) -> bool:
         """Whether the model is to be asked again."""
         session, prompt = self._session, self.prompts[-1]
+        session.emit(events.TurnStart(str(session.conversation.turns)))
         offered = await session.tools.offered(retry=self.response is None)
-        completion = await ask_model(session, prompt.params, offered)
+        ask = partial(ask_model, session, prompt.params, offered)
+        completion = await self._compactor.within_window(ask, prompt.params)
         requests = self._requests(completion)
         self.response = session.emit(completion.as_event(prompt.id, requests))
         if usage := completion.usage:
@@ -99,15 +94,47 @@ class Turn:
                 events.Usage(completion.model, usage.prompt_tokens, usage.completion_tokens)
             )
         await session.log.flush()
-        if not requests:
+        await self._run_calls(offered)
+        return self._end_round()
+
+    async def _finish_interrupted_round(self) -> bool:
+        session = self._session
+        self.response = session.conversation.answer
+        await session.tools.wait_for_header_interest()
+        if session.conversation.unanswered:
+            await self._run_calls(await session.tools.offered(retry=True), self._interrupted)
+        return self._end_round()
+
+    async def _run_calls(
+        self, offered: Mapping[str, SessionTool], interrupted: InterruptedCalls | None = None
+    ) -> None:
+        traceparent = self.prompts[-1].params.traceparent
+        self._calls = ToolCalls(self._session, offered, traceparent, interrupted)
+        await self._calls.run()
+
+    def _end_round(self) -> bool:
+        """Whether the model is to be asked again."""
+        conversation = self._session.conversation
+        if conversation.open_turn is not None:
+            self._session.emit(events.TurnEnd(conversation.open_turn))
+        if conversation.answer is not None and not conversation.answer.data.tool_requests:
             return False
-        calls = self._calls = ToolCalls(session, requests, offered, prompt.params.traceparent)
-        await calls.run()
-        return not calls.ends_turn
+        if any(map(self._ends_turn, conversation.latest_calls)):
+            return False
+        for prompt in self._take_urgent():
+            self.prompts.append(prompt)
+            self._tell(prompt)
+        return True
+
+    def _ends_turn(self, call: CallProgress) -> bool:
+        """The user said no and gave no reason, or a tool that is marked as terminal succeeded."""
+        declared = self._session.hosts.tool(call.request.name)
+        terminal = declared is not None and bool(declared.is_terminal)
+        return call.decision == REJECTED or (terminal and call.code == "ok")
 
     def _requests(self, completion: Completion) -> list[events.RequestedTool]:
         """Some providers give no call ids, or the same ones in every answer."""
-        earlier, engine = self._session.conversation.operation_ids, self._session.shared.engine
+        earlier, engine = self._session.conversation.calls, self._session.shared.engine
         requests: dict[str, events.RequestedTool] = {}
         for call in completion.calls:
             usable = call.id and call.id not in earlier and call.id not in requests

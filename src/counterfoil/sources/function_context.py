@@ -126,6 +126,8 @@ class ToolContext:
     key: str
     """The same for every attempt of one operation. Give it to the destination."""
     cancellation: Cancellation = field(default_factory=Cancellation)
+    principal: str = "local"
+    """The user that the call is made for."""
     session_id: str | None = None
     tool_call_id: str | None = None
     """With `session_id`, set only for a host tool in a session."""

@@ -92,6 +92,7 @@ class _FunctionAttempt:
         context = ToolContext(
             operation_id=request.operation_id,
             key=str(request.destination_key or request.operation_id),
+            principal=request.caller.principal,
             on_progress=self._progress_from_any_thread,
         )
         self._run = FunctionRun(tool, _without_key(request, tool), context, self._report)

@@ -24,7 +24,12 @@ from counterfoil.protocols.copilot.events import (
     HostToolRequested,
 )
 from counterfoil.protocols.copilot.sessions import ToolDefinition
-from counterfoil.protocols.copilot.tools import AnswerDetails, ToolAnswerParams, ToolResult
+from counterfoil.protocols.copilot.tools import (
+    AnswerDetails,
+    OpenRequest,
+    ToolAnswerParams,
+    ToolResult,
+)
 from counterfoil.rawjson import Raw
 from counterfoil.sources.base import BaseSource
 from counterfoil.sources.interface import Caller, Listener, Reply, SourceError, Tool, ToolRequest
@@ -167,6 +172,20 @@ class HostSource(BaseSource):
             self._drop(attempt, host, SourceError("the host's handler ended without a result"))
         return attempt is not None
 
+    def reopen(
+        self, request_id: str, request: ToolRequest, listener: Listener, within_s: float
+    ) -> None:
+        """Take an answer to a request that was sent before the session was interrupted."""
+        attempt = _HostAttempt(self, request, listener)
+        attempt.request_id = request_id
+        self._await_answer(attempt, within_s)
+
+    def open_requests(self) -> list[OpenRequest]:
+        return [
+            OpenRequest(id, each.tool_call_id, each.request.name, each.arguments)
+            for id, each in self._open.items()
+        ]
+
     def is_open(self, request_id: str) -> bool:
         return request_id in self._open
 
@@ -196,8 +215,8 @@ class HostSource(BaseSource):
         policy = self._policy_of(attempt.request.name)
         if policy.effect == "read" and not policy.effect_when:
             return replace(answer, error=text)
-        if (call_id := attempt.request.extra.get("toolCallId")) is not None:
-            self.thrown[rawjson.loads(call_id)] = text
+        if "toolCallId" in attempt.request.extra:  # A lookup has none, and nobody to tell.
+            self.thrown[attempt.tool_call_id] = text
         return lost
 
     def _send(self, attempt: "_HostAttempt") -> None:
@@ -206,22 +225,25 @@ class HostSource(BaseSource):
         if not attempt.hosts:
             attempt.listener.refused(SourceError("no attached host has this tool"), retry=False)
             return
-        why = f"the host did not answer within {self.deadline_s:g} s"
-        loop = asyncio.get_running_loop()
-        attempt.deadline = loop.call_later(self.deadline_s, self._lose, attempt, why)
-        self._open[attempt.request_id] = attempt
-        extra = {name: rawjson.loads(value) for name, value in request.extra.items()}
+        self._await_answer(attempt, self.deadline_s)
+        traceparent, principal = request.extra.get("traceparent"), request.caller.principal
         self._emit(
             HostToolRequested(
                 attempt.request_id,
                 self._session_id,
-                extra.get("toolCallId", attempt.request_id),
+                attempt.tool_call_id,
                 request.name,
-                Raw(request.arguments or b"{}"),
-                extra.get("traceparent"),
-                HostToolOperation(request.operation_id, request.destination_key),
+                attempt.arguments,
+                None if traceparent is None else rawjson.loads(traceparent),
+                HostToolOperation(request.operation_id, request.destination_key, principal),
             )
         )
+
+    def _await_answer(self, attempt: "_HostAttempt", within_s: float) -> None:
+        why = f"the host did not answer within {within_s:g} s"
+        loop = asyncio.get_running_loop()
+        attempt.deadline = loop.call_later(within_s, self._lose, attempt, why)
+        self._open[attempt.request_id] = attempt
 
     def _end(self, attempt: "_HostAttempt") -> bool:
         if self._open.pop(attempt.request_id, None) is None:
@@ -263,6 +285,15 @@ class _HostAttempt:
         """Whether a host that has left `hosts` without a reply may have run it."""
         self.deadline: asyncio.TimerHandle | None = None
         self._source = source
+
+    @property
+    def tool_call_id(self) -> str:
+        given = self.request.extra.get("toolCallId")
+        return self.request_id if given is None else str(rawjson.loads(given))
+
+    @property
+    def arguments(self) -> Raw:
+        return Raw(self.request.arguments or b"{}")
 
     def send(self) -> None:
         self._source._send(self)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from counterfoil.protocols.copilot.base import Message, SessionParams
+from counterfoil.protocols.copilot.base import Confidential, Message, SessionParams
 
 Availability = Literal["enabled", "disabled", "unavailable"]
 ConnectorState = Literal["not_connected", "pending", "connected", "error", "unknown"]
@@ -56,11 +56,17 @@ class ConnectorParams(AccountParams):
     connector_name: str
 
 
+class ConsentReturn(Confidential):
+    callback_url: str
+    """Where the browser came back to, with its query, if that was the application's address."""
+
+
 class ContinueParams(SessionParams):
     continuation_id: str
     max_attempts: int
     poll_interval_ms: int
     deadline_ms: int
+    counterfoil: ConsentReturn | None = None
 
 
 class ReconcileParams(AccountParams):

@@ -14,6 +14,7 @@ from counterfoil.protocols.copilot.tools import McpPermission, PermissionResult,
 
 AbortReason = Literal["user_initiated", "remote_command", "user_abort", "autopilot_credit_limit"]
 ApiName = Literal["completions", "responses", "messages"]
+Trigger = Literal["threshold", "context_limit_retry", "manual"]
 
 
 class Event(Message):
@@ -60,6 +61,8 @@ class SessionStart(Message):
 class SessionResume(Message):
     resume_time: str
     event_count: int
+    continue_pending_work: bool | None = None
+    session_was_active: bool | None = None
 
 
 class SessionIdle(Message):
@@ -78,6 +81,38 @@ class SessionWarning(Message):
     message: str
 
 
+class NameChanged(Message):
+    title: str
+
+
+class ContextUsage(Message):
+    current_tokens: int
+    token_limit: int
+    messages_length: int
+
+
+class CompactionStart(Message):
+    conversation_tokens: int
+    trigger: Trigger
+
+
+class TokensUsed(Message):
+    input_tokens: int
+    output_tokens: int
+
+
+class CompactionComplete(Message):
+    success: bool
+    summary_content: str | None = None
+    compaction_tokens_used: TokensUsed | None = None
+    error: str | None = None
+
+
+class HistoryTruncated(Message):
+    events_removed: int
+    up_to_event_id: str
+
+
 class Abort(Message):
     reason: AbortReason
 
@@ -86,6 +121,10 @@ class UserMessage(Message):
     content: str
     message_id: str | None = None
     attachments: list[dict[str, Any]] | None = None
+
+
+class QueueChanged(Message):
+    """`session.queue.pendingItems` has a new answer."""
 
 
 class TurnStart(Message):
@@ -208,6 +247,7 @@ class HostToolOperation(Message):
     operation_id: str
     key: str | int | None = None
     """The value at the tool's `key_argument`."""
+    principal: str | None = None
 
 
 class HostToolRequested(Message):

@@ -6,6 +6,9 @@ from counterfoil.protocols.copilot.base import Confidential, Message, SessionPar
 from counterfoil.protocols.copilot.events import AbortReason, Event
 from counterfoil.protocols.copilot.mcp import ManagedServer
 
+KEY_HEADER = "Counterfoil-Key"
+"""Among a message's `requestHeaders`, the key by which a retry of it is known."""
+
 
 class ToolDefinition(Message):
     """A tool that the host runs. `metadata.counterfoil` holds its policy."""
@@ -55,6 +58,21 @@ class DefaultAgent(Message):
     excluded_tools: list[str] | None = None
 
 
+class InfiniteSessions(Message):
+    """When history is compacted. The thresholds are shares of the window, and the lower counts."""
+
+    enabled: bool | None = None
+    background_compaction_threshold: float | None = None
+    buffer_exhaustion_threshold: float | None = None
+
+
+class LargeOutput(Message):
+    """How much of one tool result the model is shown."""
+
+    enabled: bool | None = None
+    max_size_bytes: float | None = None
+
+
 class OwnSettings(Message):
     """What a host can ask of counterfoil that upstream has no word for."""
 
@@ -70,6 +88,8 @@ class OwnSettings(Message):
     """How long a host may take over a request for headers."""
     max_rounds: int | None = None
     """How many times the model may be called for one message."""
+    pending_timeout_ms: int | None = None
+    """How long a continued turn waits for the answer to a tool request from before."""
 
 
 class Options(Confidential):
@@ -96,6 +116,8 @@ class SessionSettings(Options):
     mcp_servers: dict[str, dict[str, Any]] | None = None
     managed_mcp_servers: dict[str, ManagedServer] | None = None
     disabled_mcp_servers: list[str] | None = None
+    infinite_sessions: InfiniteSessions | None = None
+    large_output: LargeOutput | None = None
     continue_pending_work: bool | None = None
     disable_resume: bool | None = None
     """Resume without a `session.resume` event."""
@@ -158,6 +180,15 @@ class SendAndWaitResult(Message):
 
 class AbortParams(SessionParams):
     reason: AbortReason | None = None
+
+
+class DetachOptions(Message):
+    keep_pending_work: bool | None = None
+    """Leave as a dropped connection does: the turn is not aborted, and a resume can continue it."""
+
+
+class DetachParams(SessionParams):
+    counterfoil: DetachOptions | None = None
 
 
 class History(Message):

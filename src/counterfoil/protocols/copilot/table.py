@@ -7,9 +7,11 @@ import msgspec
 from counterfoil.protocols.copilot import (
     connectors,
     events,
+    history,
     mcp,
     models,
     operations,
+    queue,
     server,
     sessions,
     tools,
@@ -17,6 +19,7 @@ from counterfoil.protocols.copilot import (
 from counterfoil.protocols.copilot.base import Empty, Message, SessionParams, Success
 
 EVENT_NOTIFICATION = "session.event"
+LIFECYCLE_NOTIFICATION = "session.lifecycle"
 CANCEL_NOTIFICATION = "$/cancelRequest"
 
 
@@ -61,17 +64,30 @@ METHODS: dict[str, Method] = {
     "session.send": Method(sessions.SendParams, sessions.SendResult),
     "session.sendAndWait": Method(sessions.SendParams, sessions.SendAndWaitResult),
     "session.abort": Method(sessions.AbortParams, Success),
+    "session.metadata.isProcessing": Method(SessionParams, queue.Processing),
+    "session.queue.pendingItems": Method(SessionParams, queue.QueuedMessages),
+    "session.queue.removeMostRecent": Method(SessionParams, queue.Removal),
+    "session.queue.clear": Method(SessionParams, None),
     "session.suspend": Method(SessionParams, None),
-    "session.detach": Method(SessionParams, Success),
-    "session.destroy": Method(SessionParams, Success),
+    "session.detach": Method(sessions.DetachParams, Success),
+    "session.destroy": Method(sessions.DetachParams, Success),
     "session.delete": Method(SessionParams, sessions.DeleteResult),
     "session.getMessages": Method(SessionParams, sessions.History),
+    "session.eventLog.read": Method(history.ReadEventsParams, history.EventPage),
+    "session.eventLog.tail": Method(SessionParams, history.Cursor),
+    "session.name.get": Method(SessionParams, history.SessionName),
+    "session.name.set": Method(history.SetNameParams, None),
+    "session.name.setAuto": Method(history.SuggestNameParams, history.NameApplied),
+    "session.history.compact": Method(history.CompactParams, history.Compacted),
+    "session.history.truncate": Method(history.TruncateParams, history.Truncated),
+    "sessions.fork": Method(history.ForkParams, history.Forked),
     "session.options.update": Method(sessions.UpdateOptionsParams, Success),
     "session.model.getCurrent": Method(SessionParams, models.CurrentModel),
     "session.model.switchTo": Method(models.SwitchModelParams, models.ModelSwitched),
     "session.model.setReasoningEffort": Method(models.EffortParams, models.EffortSet),
     "session.model.list": Method(SessionParams, models.SessionModels),
     "session.skills.reload": Method(SessionParams, sessions.SkillsReloaded),
+    "session.tools.listPendingRequests": Method(SessionParams, tools.OpenRequests),
     "session.tools.handlePendingToolCall": Method(tools.ToolAnswerParams, Success),
     "session.permissions.handlePendingPermissionRequest": Method(
         tools.PermissionAnswerParams, Success
@@ -107,6 +123,7 @@ METHODS: dict[str, Method] = {
         connectors.ConnectorParams, connectors.DisconnectResult
     ),
     "session.connectors.reconcile": _connector(connectors.ReconcileParams, connectors.Status),
+    "counterfoil.sessions.drain": Method(Empty, None, ours=True),
     "counterfoil.tools.handlerEnded": _ours(tools.HandlerEndedParams, Success),
     "counterfoil.operations.list": _ours(operations.ListOperationsParams, operations.OperationList),
     "counterfoil.operations.show": _ours(operations.OperationParams, operations.OperationReport),
@@ -121,8 +138,14 @@ EVENTS: dict[str, EventType] = {
     "session.idle": EventType(events.SessionIdle, ephemeral=True),
     "session.error": EventType(events.SessionError),
     "session.warning": EventType(events.SessionWarning),
+    "session.title_changed": EventType(events.NameChanged),
+    "session.usage_info": EventType(events.ContextUsage, ephemeral=True),
+    "session.compaction_start": EventType(events.CompactionStart),
+    "session.compaction_complete": EventType(events.CompactionComplete),
+    "session.snapshot_rewind": EventType(events.HistoryTruncated, ephemeral=True),
     "abort": EventType(events.Abort),
     "user.message": EventType(events.UserMessage),
+    "pending_messages.modified": EventType(events.QueueChanged, ephemeral=True),
     "assistant.turn_start": EventType(events.TurnStart),
     "assistant.turn_end": EventType(events.TurnEnd),
     "assistant.turn_retry": EventType(events.TurnRetry, ephemeral=True),

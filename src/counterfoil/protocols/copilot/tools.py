@@ -36,6 +36,17 @@ class ToolAnswerParams(SessionParams):
     counterfoil: AnswerDetails | None = None
 
 
+class OpenRequest(Message):
+    request_id: str
+    tool_call_id: str
+    tool_name: str
+    arguments: Any = None
+
+
+class OpenRequests(Message):
+    items: list[OpenRequest]
+
+
 class HandlerEndedParams(SessionParams):
     """A cancelled handler was seen to end, with no result. That says nothing of its effect."""
 

@@ -35,6 +35,7 @@ class Attachment:
         self, session_id: str, channel: Requester, seen: RecentIds, on_close: Callable[[], object]
     ) -> None:
         self.params = SessionParams(session_id)
+        self._keeping_work = sessions.DetachParams(session_id, sessions.DetachOptions(True))
         self.gate = Gate()
         self.is_suspended = False
         self._channel = channel
@@ -93,7 +94,7 @@ class Attachment:
         try:
             await opening
             with suppress(SessionError):
-                await self._channel.call("session.detach", self.params, Success)
+                await self._channel.call("session.detach", self._keeping_work, Success)
             if created:
                 await self._channel.call("session.delete", self.params, sessions.DeleteResult)
         finally:
@@ -121,9 +122,11 @@ class Attachment:
             await asyncio.wait([self._leaving])
 
     async def _detach(self, reason: str) -> None:
+        """A runtime that stops leaves its turns for another to continue."""
+        params = self._keeping_work if reason == "stop" else self.params
         try:
             with suppress(DisconnectedError):
-                if not (await self.call("session.detach", self.params, Success)).success:
+                if not (await self.call("session.detach", params, Success)).success:
                     raise SessionError("The runtime did not let go of the session. Try again.")
             self.close(reason, "The session is disconnected. Resume it to go on.")
         finally:

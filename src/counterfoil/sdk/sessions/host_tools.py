@@ -143,6 +143,7 @@ def _context_of(event: HostToolRequested) -> ToolContext:
     return ToolContext(
         operation_id=operation.operation_id,
         key=str(operation.key or operation.operation_id),
+        principal=operation.principal or "local",
         session_id=event.session_id,
         tool_call_id=event.tool_call_id,
     )

@@ -12,7 +12,7 @@ from counterfoil import rawjson
 from counterfoil.protocols.copilot.base import RequestError
 from counterfoil.protocols.copilot.table import CANCEL_NOTIFICATION, EVENT_NOTIFICATION
 from counterfoil.sdk.inputs import OneConfig
-from counterfoil.sdk.sessions.errors import DisconnectedError, SessionError
+from counterfoil.sdk.sessions.errors import DisconnectedError, SessionError, error_from
 from counterfoil.sources.function_context import UsageError
 from counterfoil.sources.threads import call_sync_or_async
 from counterfoil.wire.content_length import ContentLength
@@ -60,7 +60,7 @@ class InProcessLink:
         try:
             return await self._connection.request(method, params)
         except RequestError as error:
-            raise SessionError(str(error)) from None
+            raise error_from(error) from error.__cause__
 
     def cut(self) -> None:
         """There is no other side: `close` does all the work."""
@@ -87,7 +87,7 @@ class _WireLink:
             self._peer.notify(CANCEL_NOTIFICATION, rawjson.dumps({"id": request_id}))
             raise
         except RpcError as error:
-            raise SessionError(error.message) from None
+            raise error_from(error) from None
         except PeerClosedError:
             raise DisconnectedError(f"The runtime went away before it answered {method}.") from None
 

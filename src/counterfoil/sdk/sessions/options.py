@@ -105,3 +105,7 @@ class SessionOptions:
     """How many times the model may be called for one message."""
     host_timeout: float | None = None
     """Seconds that a host tool or `permit` may take."""
+    compact_at: float | None = None
+    """The share of the model's window at which older messages are summarised."""
+    max_result_bytes: int | None = None
+    """How much of one tool result the model is shown."""

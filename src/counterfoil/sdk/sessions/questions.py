@@ -118,7 +118,10 @@ class Questions:
 def _decision_of(answer: object) -> PermissionDecision:
     if answer is True:
         return PermissionDecision("approve-once")
-    return PermissionDecision("reject", answer if isinstance(answer, str) else None)
+    # A plain `reject` would end the turn. After this, the model reads the refusal and goes on.
+    return PermissionDecision(
+        "denied-interactively-by-user", answer if isinstance(answer, str) else None
+    )
 
 
 def _headers_of(answer: object) -> HeadersAnswer:

@@ -72,11 +72,17 @@ class Connectors:
         max_attempts: int = 301,
         poll_interval_ms: int = 1000,
         deadline_ms: int = 300_000,
+        callback_url: str | None = None,
     ) -> connectors.ConnectorResult:
-        """Poll for the user's consent, by default for 5 minutes. Cancelling ends the polling."""
+        """Poll for the user's consent, by default for 5 minutes. Cancelling ends the polling.
+
+        Give `callback_url` if the browser came back to your own https address.
+        """
         params = connectors.ContinueParams(
             self._id, continuation_id, max_attempts, poll_interval_ms, deadline_ms
         )
+        if callback_url is not None:
+            params.counterfoil = connectors.ConsentReturn(callback_url)
         return await self._ask("continueConnection", params, connectors.ConnectorResult)
 
     async def disconnect(self, account: str, connector: str) -> connectors.DisconnectResult:

@@ -31,6 +31,7 @@ from counterfoil.sources.functions import tools_by_name
 _Path = str | os.PathLike[str]
 _Config = _Path | Mapping[str, Any]
 
+_STOP_SECONDS = 5.0
 _STOPPED = "The runtime was stopped."
 # Covers a new process on a loaded machine, which may have a ledger to recover first.
 _HANDSHAKE_SECONDS = 60.0
@@ -87,11 +88,22 @@ class Runtime:
             await self.force_stop()
             raise
 
-    async def stop(self, *, timeout: float = 5.0) -> None:
-        """Disconnect every session, then close.
+    async def stop(self, *, timeout: float = _STOP_SECONDS) -> None:
+        """Give running turns `timeout` seconds to end, then disconnect every session and close.
 
-        Cancelled handlers have `timeout` seconds to end, so that what they return is recorded.
+        A turn that has not ended stays in the ledger, where `continue_pending_work` finds it. Its
+        cancelled handlers have `timeout` again to end, so that what they return is recorded.
         """
+        self._stopping = True
+        try:
+            if self._attachments:
+                with suppress(TimeoutError, SessionError):
+                    async with asyncio.timeout(timeout):
+                        await self._channel.call("counterfoil.sessions.drain", Empty(), object)
+        finally:
+            await self._leave(timeout)
+
+    async def _leave(self, timeout: float) -> None:
         self._stopping = True
         try:
             with suppress(TimeoutError):
@@ -114,7 +126,8 @@ class Runtime:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self.stop()
+        """After an exception, such as Ctrl-C, nothing more is run."""
+        await (self.stop() if exception[0] is None else self._leave(_STOP_SECONDS))
 
     async def create_session(
         self, options: SessionOptions | None = None, *, session_id: str | None = None
@@ -123,13 +136,19 @@ class Runtime:
         return await self._open("session.create", chosen, options or SessionOptions())
 
     async def resume_session(
-        self, session_id: str, options: SessionOptions | None = None
+        self,
+        session_id: str,
+        options: SessionOptions | None = None,
+        *,
+        continue_pending_work: bool = False,
     ) -> Session:
         """Join a session that another client holds, or read one back from the ledger.
 
-        If it was suspended here, the earlier `Session` object is disconnected.
+        If it was suspended here, the earlier `Session` object is disconnected. With
+        `continue_pending_work`, a turn that was interrupted goes on from where it stopped.
         """
-        return await self._open("session.resume", session_id, options or SessionOptions())
+        options = options or SessionOptions()
+        return await self._open("session.resume", session_id, options, continue_pending_work)
 
     async def list_sessions(self) -> list[SessionInfo]:
         listed = await self._channel.call("session.list", Empty(), sessions.SessionList)
@@ -152,12 +171,15 @@ class Runtime:
         if not deleted.success:
             raise SessionError(deleted.error or "The session could not be deleted.")
 
-    async def _open(self, method: str, session_id: str, options: SessionOptions) -> Session:
+    async def _open(
+        self, method: str, session_id: str, options: SessionOptions, continues: bool = False
+    ) -> Session:
         if not isinstance(session_id, str):
             raise UsageError("A session is named by its id, such as session.id.")
         check_options(options)
         tools = tools_by_name(map(as_tool, options.tools))
         settings = settings_of(session_id, options, tools)
+        settings.continue_pending_work = continues or None
         if (earlier := self._attachments.get(session_id)) is not None:
             if earlier.is_suspended and method == "session.resume":
                 await earlier.disconnect()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
-from counterfoil.protocols.copilot import sessions
+from counterfoil.protocols.copilot import history, sessions
 from counterfoil.sdk.sessions.attachment import Attachment
 from counterfoil.sdk.sessions.errors import AbortedError
 from counterfoil.sdk.sessions.events import Event, view_of
@@ -31,18 +31,23 @@ class Session:
         self.rpc = SessionRpc(self.id, attachment.call)
         self._attachment = attachment
 
-    async def send(self, prompt: str) -> str:
-        """Queue a message and return its id, without waiting for the turn."""
-        params = sessions.SendParams(self.id, prompt)
+    async def send(self, prompt: str, *, key: str | None = None) -> str:
+        """Store a message and return its id, without waiting for the turn.
+
+        Sent again with the same `key`, from any process, it is the same message.
+        """
+        params = self._message(prompt, key)
         return (await self._attachment.call("session.send", params, sessions.SendResult)).message_id
 
-    async def send_and_wait(self, prompt: str, *, timeout: float | None = None) -> str:
+    async def send_and_wait(
+        self, prompt: str, *, timeout: float | None = None, key: str | None = None
+    ) -> str:
         """Send a message and return the model's last words in its turn.
 
         Cancelling this, or its `TimeoutError`, ends only the wait. `abort` ends the work, and
         makes this raise `AbortedError`.
         """
-        params = sessions.SendParams(self.id, prompt)
+        params = self._message(prompt, key)
         async with asyncio.timeout(timeout):
             turn = await self._attachment.call(
                 "session.sendAndWait", params, sessions.SendAndWaitResult
@@ -58,8 +63,24 @@ class Session:
     async def history(self) -> list[Event]:
         """The stored events, oldest first."""
         params = self._attachment.params
-        history = await self._attachment.call("session.getMessages", params, sessions.History)
-        return [view_of(event) for event in history.events]
+        stored = await self._attachment.call("session.getMessages", params, sessions.History)
+        return [view_of(event) for event in stored.events]
+
+    async def compact(self, instructions: str | None = None) -> str:
+        """Have the model summarise the conversation, and return what it reads from now on."""
+        params = history.CompactParams(self.id, instructions)
+        done = await self._attachment.call("session.history.compact", params, history.Compacted)
+        return done.summary_content or ""
+
+    async def truncate(self, event_id: str) -> None:
+        """Delete this event and all later ones. What their calls did stays in the ledger."""
+        params = history.TruncateParams(self.id, event_id)
+        await self._attachment.call("session.history.truncate", params, history.Truncated)
+
+    async def fork(self, before: str | None = None) -> str:
+        """Copy the session, or its part `before` an event. Returns the id to resume the copy by."""
+        params = history.ForkParams(self.id, before)
+        return (await self._attachment.call("sessions.fork", params, history.Forked)).session_id
 
     async def abort(self) -> None:
         """End the turn, cancel its tools and drop queued messages. The session stays usable."""
@@ -72,6 +93,10 @@ class Session:
     async def disconnect(self) -> None:
         """Cancel this client's handlers and leave the session, which stays in the ledger."""
         await self._attachment.disconnect()
+
+    def _message(self, prompt: str, key: str | None) -> sessions.SendParams:
+        headers = None if key is None else {sessions.KEY_HEADER: key}
+        return sessions.SendParams(self.id, prompt, request_headers=headers)
 
     async def __aenter__(self) -> Self:
         return self

@@ -53,8 +53,13 @@ def settings_of(
             host_timeout_ms=milliseconds(options.host_timeout, "host_timeout"),
             max_rounds=options.max_rounds,
             headers_timeout_ms=milliseconds(servers.headers_timeout, "headers_timeout"),
+            pending_timeout_ms=1,  # Our handlers end with their connection, so none will answer.
         ),
     )
+    if options.max_result_bytes is not None:
+        settings.large_output = sessions.LargeOutput(True, options.max_result_bytes)
+    if options.compact_at is not None:
+        settings.infinite_sessions = sessions.InfiniteSessions(True, options.compact_at)
     if options.model is not None:
         settings.provider = _provider(options.model)
         settings.model = options.model.name

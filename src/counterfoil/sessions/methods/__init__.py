@@ -1,6 +1,25 @@
 """What each method of `protocols.copilot.table` does. Importing a module registers its methods."""
 
 from counterfoil.sessions.connection import ClientLine
-from counterfoil.sessions.methods import answers, lifecycle, models, operations, server, servers
+from counterfoil.sessions.methods import (
+    answers,
+    history,
+    lifecycle,
+    messages,
+    models,
+    operations,
+    server,
+    servers,
+)
 
-__all__ = ["ClientLine", "answers", "lifecycle", "models", "operations", "server", "servers"]
+__all__ = [
+    "ClientLine",
+    "answers",
+    "history",
+    "lifecycle",
+    "messages",
+    "models",
+    "operations",
+    "server",
+    "servers",
+]

@@ -1,7 +1,7 @@
 """What hosts answer: tool results, permissions and headers, and which events they take up."""
 
 from counterfoil.protocols.copilot import mcp, sessions, tools
-from counterfoil.protocols.copilot.base import Success
+from counterfoil.protocols.copilot.base import SessionParams, Success
 from counterfoil.sessions.connection import ClientLine, serves
 from counterfoil.sessions.header_refresh import HEADERS_REQUIRED
 from counterfoil.sources.host import as_lost, operation_of, reply_of
@@ -15,6 +15,11 @@ async def answer_tool_call(connection: ClientLine, params: tools.ToolAnswerParam
         return Success(True)
     await _record(connection, params.session_id, request_id, reply_of(as_lost(params)))
     return Success(False)
+
+
+@serves("session.tools.listPendingRequests")
+async def list_tool_requests(connection: ClientLine, params: SessionParams) -> tools.OpenRequests:
+    return tools.OpenRequests(connection.session(params.session_id).tools.host.open_requests())
 
 
 @serves("counterfoil.tools.handlerEnded")

@@ -1,11 +1,14 @@
 """Our own methods, by which a host sees and settles operations."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from counterfoil.ledger.interface import Query
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.presentation.views import view_history, view_operation
+from counterfoil.protocols.copilot import events
 from counterfoil.protocols.copilot.base import INVALID_PARAMS, RequestError
 from counterfoil.protocols.copilot.operations import (
     EvidenceEntry,
@@ -18,8 +21,9 @@ from counterfoil.protocols.copilot.operations import (
     ResolveParams,
 )
 from counterfoil.sessions.connection import ClientLine, serves
-from counterfoil.sessions.conversation import Conversation
-from counterfoil.sessions.methods.lifecycle import stored_events
+from counterfoil.sessions.entries import decode_entries
+from counterfoil.sessions.methods.history import stored_entries
+from counterfoil.sessions.records import CallRenewed
 
 MAX_PAGE = 10_000
 _SOMEBODY = "a session's host"
@@ -40,9 +44,9 @@ async def list_operations(connection: ClientLine, params: ListOperationsParams) 
 
 
 async def _of_session(connection: ClientLine, session_id: str, query: Query) -> list[Operation]:
-    conversation = Conversation(await stored_events(connection, session_id))
+    named = set(_operations_in(await stored_entries(connection, session_id)))
     found: list[Operation] = []
-    for operation_id in sorted(set(filter(None, conversation.operation_ids.values())))[::-1]:
+    for operation_id in sorted(named, reverse=True):
         if query.before_id is not None and operation_id >= query.before_id:
             continue
         history = await connection.engine.history(operation_id)
@@ -51,6 +55,17 @@ async def _of_session(connection: ClientLine, session_id: str, query: Query) -> 
             if len(found) == query.limit:
                 break
     return found
+
+
+def _operations_in(entries: list[bytes]) -> Iterator[str]:
+    for entry in decode_entries(entries):
+        match entry.data:
+            case events.AssistantMessage(tool_requests=[*requests]):
+                yield from (each.counterfoil.operation_id for each in requests if each.counterfoil)
+            case events.ToolComplete(counterfoil=events.Receipt(operation_id=str(operation_id))):
+                yield operation_id
+            case CallRenewed(operation_id=operation_id):
+                yield operation_id
 
 
 @serves("counterfoil.operations.show")

@@ -15,7 +15,7 @@ from counterfoil.protocols.copilot.base import (
 )
 from counterfoil.sessions.connection import ClientLine, serves
 from counterfoil.sessions.providers import model_from_environment
-from counterfoil.sessions.settings import stored_directory
+from counterfoil.sessions.settings import stored_directory, stored_name
 from counterfoil.version import __version__
 
 
@@ -89,6 +89,6 @@ def _metadata(stored: StoredSession) -> sessions.SessionMetadata:
         timestamp(stored.created_at),
         timestamp(stored.modified_at),
         False,
-        stored.summary,
+        stored_name(stored.settings) or stored.summary,
         sessions.SessionContext(directory) if directory else None,
     )

@@ -137,7 +137,11 @@ async def continue_connection(
     connection: ClientLine, params: connectors.ContinueParams
 ) -> connectors.ConnectorResult:
     return await _connectors(connection, params).continue_connection(
-        params.continuation_id, params.max_attempts, params.poll_interval_ms, params.deadline_ms
+        params.continuation_id,
+        params.max_attempts,
+        params.poll_interval_ms,
+        params.deadline_ms,
+        params.counterfoil.callback_url if params.counterfoil else None,
     )
 
 
