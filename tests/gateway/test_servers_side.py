@@ -4,10 +4,12 @@ import asyncio
 import json
 import socket
 import struct
+import sys
 from urllib.parse import urlsplit
 
 import pytest
 
+from tests.support import asking_server
 from tests.support.gateway import (
     LEGACY,
     MODERN,
@@ -126,8 +128,9 @@ async def test_a_large_reply_that_the_caller_gives_up_on_does_not_count_as_recei
 
 @pytest.mark.parametrize("version", [LEGACY, MODERN])
 async def test_a_chain_of_two_gateways_keeps_calls_apart_and_passes_on_outcomes(bench, version):
-    desk = bench.server(eras=["legacy", "modern"])
-    await bench.serve_http(servers={"desk": {"tools": {"read": {"approve": True}}}})
+    desk = bench.server(eras=["legacy", "modern"], tools=[{"name": "write"}, {"name": "pay"}])
+    policy = {"desk": {"tools": {"pay": {"approve": True}}}}
+    await bench.serve_http(servers=policy, status_tool="inner_status")
     config = write_config(bench.directory / "outer.json", {"inner": {"url": bench.url}})
     async with running_gateway(config, bench.directory / "outer.db", version=version) as outer:
         slow = {"script": ["effect", ["wait", "go"], "reply"]}
@@ -136,12 +139,41 @@ async def test_a_chain_of_two_gateways_keeps_calls_apart_and_passes_on_outcomes(
         desk.open("go")
         assert [outcome_of(await outer.reply(each)) for each in calls] == ["executed"] * 2
 
-        assert outcome_of(await outer.call("read")) == "not_executed"
+        assert outcome_of(await outer.call("pay")) == "not_executed"
         for _ in range(2):
             dying = await outer.call("write", {"script": ["effect", "exit"]})
             assert outcome_of(dying) == "unconfirmed"
-    assert len(desk.effects) == 3
-    assert (await bench.histories())[-1].operation.outcome == "unconfirmed"
+        inner = (await bench.histories())[-1].operation
+        status = await outer.call("inner_status", {"operation_id": inner.id})
+    assert (inner.outcome, outcome_of(status), len(desk.effects)) == ("unconfirmed", "executed", 3)
+
+
+async def test_a_question_and_its_answer_pass_through_a_chain_as_one_call(bench):
+    bench.entries["desk"] = {"command": sys.executable, "args": [asking_server.__file__, "modern"]}
+    await bench.serve_http()
+    config = write_config(bench.directory / "outer.json", {"inner": {"url": bench.url}})
+    options = {"version": MODERN, "capabilities": {"elicitation": {}}}
+    async with running_gateway(config, bench.directory / "outer.db", **options) as outer:
+        question = (await outer.call("book", key="K"))["result"]
+        answer = {"action": "accept", "content": {"floor": 3}}
+        booked = await outer.call(
+            "book",
+            key="K",
+            requestState=question["requestState"],
+            inputResponses=dict.fromkeys(question["inputRequests"], answer),
+        )
+    assert text_of(booked).startswith("booking 1: floor 3")
+    assert [each.operation.outcome for each in await bench.histories()] == ["executed"]
+
+
+async def test_a_list_of_prompts_ends_at_a_page_that_repeats(bench):
+    page = {"prompts": [{"name": "greet"}], "nextCursor": "same"}
+    for name in ("desk", "mail"):
+        bench.server(
+            name, capabilities={"prompts": {}}, scripts={"prompts/list": [["result", page]]}
+        )
+    listed = (await (await bench.serve()).request("prompts/list"))["result"]["prompts"]
+    assert [prompt["name"] for prompt in listed] == ["desk__greet", "mail__greet"]
 
 
 def numbers_its_task(desk, status, created=None):

@@ -9,6 +9,7 @@ from mcp.server.mcpserver import MCPServer
 import counterfoil
 from tests.support import asking_server
 from tests.support.sdk import eventually, outcome_becomes
+from tests.support.upstream import RawServer
 
 ERAS = ["legacy", "auto"]
 
@@ -135,3 +136,34 @@ async def test_a_question_that_nobody_answers_ends_the_call(ledger):
         with pytest.raises(counterfoil.UnconfirmedError, match="no answer to elicitation") as ended:
             await tools.call("book")
     assert (ended.value.operation.outcome, runs) == ("unconfirmed", [])
+
+
+async def test_a_404_that_may_follow_the_write_is_not_taken_as_unrun(ledger, tmp_path):
+    page = {"tools": [{"name": "write", "inputSchema": {"type": "object"}}], "nextCursor": "same"}
+    gone = '{"jsonrpc":"2.0","id":$ID,"error":{"code":-32001,"message":"Session not found"}}'
+    with RawServer(tmp_path, framing="json", scripts={"tools/list": [["result", page]]}) as server:
+        async with (
+            Client(server.listen().url, mode="legacy") as client,
+            counterfoil.open(ledger=ledger) as tools,
+        ):
+            await tools.add_session("raw", client)
+            with pytest.raises(counterfoil.UnconfirmedError):
+                answer = ["status", 404, gone, {"Content-Type": "application/json"}]
+                await tools.call("write", {"script": ["effect", answer]})
+            with pytest.raises(counterfoil.NotExecutedError):
+                await tools.call("write", {"script": [["status", 404]]})
+
+
+async def test_a_secret_that_a_session_or_a_function_echoes_is_not_stored(ledger, monkeypatch):
+    monkeypatch.setenv("DESK_TOKEN", secret := "canary-0123456789")
+    server = MCPServer("echo")
+
+    def echo() -> str:
+        return f"Sent with {secret}"
+
+    server.tool(name="remote_echo")(echo)
+    async with Client(server) as client, counterfoil.open(ledger=ledger, functions=[echo]) as tools:
+        await tools.add_session("echo", client)
+        for name in ("echo", "remote_echo"):
+            first, again = [await tools.call(name, key="k") for _ in range(2)]
+            assert (secret in first.text, again.text) == (True, "Sent with [redacted]")

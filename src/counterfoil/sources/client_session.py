@@ -197,7 +197,9 @@ class _SessionAttempt:
             listener.lost(SourceError(f"The server replied with {error}."))
         else:
             reply.secrets = source._secrets
-            chain.report(reply, listener, source.name, from_gateway=source._is_gateway)
+            tool = (source._tools or {}).get(self._request.name)
+            trusted = source._is_gateway and not (tool and tool.read_only_hint)
+            chain.report(reply, listener, source.name, trusted=trusted)
 
     def _report_error(self, error: BaseException, listener: Listener) -> None:
         if isinstance(error, SessionNotFoundError) and error.message == _BARE_404:

@@ -28,23 +28,24 @@ def with_key(params: Mapping[str, object], key: str) -> dict[str, object]:
     return {**params, "_meta": Raw(rawjson.dumps(meta))}
 
 
-def report(reply: Reply, listener: Listener, server: str, *, from_gateway: bool) -> None:
+def report(reply: Reply, listener: Listener, server: str, *, trusted: bool) -> None:
     """Report a call's reply, under the outcome that a gateway gave it.
 
-    Doubt counts from any server, such as a bridge in front of a gateway. Other outcomes count only
-    from the gateway itself, since a tool may do work of its own and then quote one.
+    It is `trusted` from a gateway's own write. The status tool, a read, names another call's
+    outcome, and another server's tool may do work of its own and then quote one. There, only an
+    error's doubt counts.
     """
-    is_final = reply.kind in ("result", "tool_error")
+    is_final = reply.kind == "tool_error" or (trusted and reply.kind == "result")
     match rawjson.loads(rawjson.members(reply.body).get("_meta", b"null")) if is_final else None:
         case {names.OPERATION_META: {"outcome": "unconfirmed" | "pending"}}:
             what = f"server '{server}' does not know whether the call took effect"
             listener.lost(SourceError(what, hint=f"It said: {_first_text(reply)}"))
             return
-        case {names.OPERATION_META: {"outcome": "not_executed"}} if from_gateway:
+        case {names.OPERATION_META: {"outcome": "not_executed"}} if trusted:
             cause = SourceError(f"server '{server}' did not run the call")
             listener.refused(cause, retry=False, reply=reply)
             return
-        case {names.OPERATION_META: {"outcome": "executed" | "failed" as outcome}} if from_gateway:
+        case {names.OPERATION_META: {"outcome": "executed" | "failed" as outcome}} if trusted:
             reply.kind = "result" if outcome == "executed" else "tool_error"
     listener.replied(reply)
 

@@ -39,7 +39,9 @@ class Owner(Audience, Protocol):
     @property
     def log_level(self) -> str | None: ...
 
-    def lists(self, tool: str) -> bool: ...
+    def only_reads(self, tool: str) -> bool: ...
+
+    def turned_away(self, tool: str, error: Reply) -> bool: ...
 
     def mirrors(self, tool: str) -> headers.Mirrors: ...
 
@@ -265,7 +267,7 @@ class Connection:
             self._quiet.set()
 
     def _deliver(self, exchange: Exchange, message: Message, *, again: bool = False) -> None:
-        listener, is_call = exchange.listener, exchange.method == "tools/call"
+        listener, owner, is_call = exchange.listener, self.owner, exchange.method == "tools/call"
         try:
             as_task, modern_call = "task" in exchange.params, is_call and self.modern
             reply = replies.read_reply(message, asked_for_task=as_task, modern_call=modern_call)
@@ -275,16 +277,20 @@ class Connection:
                 listener.lost(self.error(f"replied with {error}"))
             return
         reply.secrets = self.log.redact.secrets
-        if not is_call or again or (reply.kind == "result" and not self.is_gateway):
+        is_plain = reply.kind == "result" and not self.is_gateway
+        if is_plain or not is_call or again or owner is None:
             listener.replied(reply)
-        elif reply.is_error and self._lacks_tool(str(exchange.params["name"]), reply):
+            return
+        tool = str(exchange.params["name"])
+        if reply.is_error and owner.turned_away(tool, reply):
             listener.refused(self.error("has no such tool"), retry=False, reply=reply)
-        else:
-            if reply.task_id is not None:
-                _keep_latest(self.task_holders, reply.task_id, exchange.operation_id, MAX_TASKS)
-            if reply.kind in ("rpc_error", "tool_error", "task"):
-                self._remember(exchange)
-            chain.report(reply, listener, self.log.name, from_gateway=self.is_gateway)
+            return
+        if reply.task_id is not None:
+            _keep_latest(self.task_holders, reply.task_id, exchange.operation_id, MAX_TASKS)
+        if reply.is_error or reply.kind == "task":
+            self._remember(exchange)
+        trusted = self.is_gateway and not owner.only_reads(tool)
+        chain.report(reply, listener, self.log.name, trusted=trusted)
 
     def _give_up(self, exchange: Exchange) -> None:
         if self._take(exchange):
@@ -294,15 +300,6 @@ class Connection:
     def _remember(self, exchange: Exchange) -> None:
         exchange.params = {}
         _keep_latest(self.answered, exchange.request_id, exchange, REMEMBERED)
-
-    def _lacks_tool(self, tool: str, reply: Reply) -> bool:
-        if self.owner is None:
-            return False
-        listed = self.owner.lists(tool)
-        lacks = replies.says_no_such_tool(reply, tool, listed=listed)
-        if listed and (lacks or (self.modern and replies.shows_a_stale_list(reply))):
-            self.owner.on_notification("notifications/tools/list_changed", b"{}")
-        return lacks
 
 
 def _keep_latest(latest: dict[Any, Any], key: object, value: object, limit: int) -> None:

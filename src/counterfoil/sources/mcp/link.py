@@ -12,12 +12,13 @@ from counterfoil.protocols.mcp.headers import Mirrors
 from counterfoil.protocols.mcp.names import TASKS_EXTENSION
 from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.sources.base import Closer
-from counterfoil.sources.interface import Caller, Channel, SourceError, Tool
+from counterfoil.sources.interface import Caller, Channel, Reply, SourceError, Tool
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.dialer import Dialer
 from counterfoil.sources.mcp.discovery import ToolList, list_tools
 from counterfoil.sources.mcp.exchange import UnauthorizedError
 from counterfoil.sources.mcp.interests import Interests
+from counterfoil.sources.mcp.replies import says_no_such_tool, shows_a_stale_list
 from counterfoil.sources.mcp.status import Description, Health
 
 BACKOFF_SECONDS = (0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0)
@@ -128,8 +129,17 @@ class ServerLink:
         by_default = "info" if version is not None and not is_modern(version) else None
         return self.interests.log_level or by_default
 
-    def lists(self, tool: str) -> bool:
-        return self._listing is None or tool in self._listing.tools
+    def only_reads(self, tool: str) -> bool:
+        listed = self._listing.tools.get(tool) if self._listing else None
+        return listed is not None and listed.read_only_hint
+
+    def turned_away(self, tool: str, error: Reply) -> bool:
+        """Whether the error says that there is no such tool. If our list seems old, renew it."""
+        listed = self._listing is None or tool in self._listing.tools
+        unknown = says_no_such_tool(error, tool, listed=listed)
+        if listed and (unknown or shows_a_stale_list(error)):
+            self.on_notification(TOOLS_CHANGED, b"{}")
+        return unknown
 
     def mirrors(self, tool: str) -> Mirrors:
         return self._listing.mirrors.get(tool, {}) if self._listing else {}
