@@ -147,8 +147,8 @@ async def test_a_404_that_may_follow_the_write_is_not_taken_as_unrun(ledger, tmp
             counterfoil.open(ledger=ledger) as tools,
         ):
             await tools.add_session("raw", client)
+            answer = ["status", 404, gone, {"Content-Type": "application/json"}]
             with pytest.raises(counterfoil.UnconfirmedError):
-                answer = ["status", 404, gone, {"Content-Type": "application/json"}]
                 await tools.call("write", {"script": ["effect", answer]})
             with pytest.raises(counterfoil.NotExecutedError):
                 await tools.call("write", {"script": [["status", 404]]})

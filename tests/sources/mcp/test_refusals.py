@@ -130,3 +130,13 @@ async def test_an_error_without_an_id_may_be_about_our_notification(pair, monkey
     await call(source)
     server.open("go")
     assert (await sent).ends == ["result"]
+
+
+async def test_a_server_that_lists_only_with_a_login_needs_auth_until_it_lists(pair):
+    provider = header_provider("raw", "https://desk.test/mcp", static_headers={})
+    server, source = pair("json", credentials=provider, scripts={"tools/list": [["status", 401]]})
+    await source.connect(LEGACY)
+    assert source.status.state == "needs_auth"
+    server.configure(scripts={})
+    await source.discover(LEGACY)
+    assert source.status.state == "connected"

@@ -255,6 +255,8 @@ class ServerLink:
             raise
         except TimeoutError:
             raise self._error(f"did not list its tools within {seconds:g} s") from None
+        if connection is self.connection:  # An earlier listing may have lacked credentials.
+            self._report(Health("connected"))
         if connection.modern and description.has_extension(TASKS_EXTENSION):
             listing.need_tasks.update(listing.tools)
         if number > self._listing_number:  # a slow listing must not replace a later one

@@ -194,7 +194,9 @@ class McpSource:
         self._pool.release(caller)
 
     def _report(self, status: Health) -> None:
-        if status.state != "closed" and any(link.is_ready() for link in self._pool.links):
+        # One link's failure is not the server's, but all links share the same credentials.
+        is_of_all = status.state in ("closed", "needs_auth")
+        if not is_of_all and any(link.is_ready() for link in self._pool.links):
             status = Health("connected")
         if status != self.status and self.status.state != "closed":
             self.status = status
