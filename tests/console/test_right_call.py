@@ -1,6 +1,7 @@
 """A decision applies to the call that the person is looking at, and the page tells the truth."""
 
 import asyncio
+import json
 import signal
 import sys
 
@@ -17,7 +18,9 @@ from tests.support.console import (
     stopped_and_repeated,
     store,
 )
-from tests.support.gateway import operation_of
+from tests.support.gateway import operation_of, running_gateway
+from tests.support.sdk import eventually
+from tests.support.tracker_rig import Tracker
 
 URGENT = "urgent__create_plain_ticket"
 
@@ -157,6 +160,31 @@ async def test_what_the_page_says_comes_next_is_what_happens(page, desk, tmp_pat
         await page.keyboard.press("Enter")
         await expect(dialog).to_be_hidden()
         await expect(page.locator("#detail .pill")).to_have_text("To approve")
+
+
+async def test_a_recipes_match_can_be_checked_and_corrected(page, tmp_path):
+    tracker, config, call = Tracker(tmp_path), tmp_path / "mcp.json", {"title": "Toner"}
+    config.write_text(json.dumps(tracker.config()))
+    tracker.fault("create_issue", "silence", times=0)
+    async with running_gateway(config, tracker.ledger) as gateway:
+        gateway.send_call("create_issue", call)
+        await eventually(lambda: "create_issue" in tracker.called())
+        await gateway.kill()
+    tracker.add("Toner")  # Someone else's, which the recipe cannot tell from ours.
+    async with running_console(tracker.ledger) as console:
+        await page.goto(console.address)
+        await page.get_by_role("button", name="Look up").click()
+        grounds = page.get_by_label("What the recipe went by")
+        await expect(grounds).to_contain_text("list_issues: a new record matches the call")
+        await expect(grounds).to_contain_text("issue 1 https://tracker.example/1")
+        await page.get_by_role("button", name="Correct").click()
+        await page.locator("#decision").get_by_text("It did not").click()
+        await page.get_by_label("How do you know?").fill("Issue 1 is Bob's")
+        await page.keyboard.press("Enter")
+        await expect(page.locator("#toast")).to_contain_text("will run when it is next made")
+    async with running_gateway(config, tracker.ledger) as gateway:
+        await gateway.call("create_issue", call)
+    assert tracker.titles() == ["Toner", "Toner"]
 
 
 async def test_a_request_for_approval_expires_with_no_gateway_running(page, ledger):

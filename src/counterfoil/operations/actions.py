@@ -20,6 +20,8 @@ Attention = Literal["unconfirmed", "approval", "contradicted"]
 
 _PROOFS = (Fact.REPLIED, Fact.FOUND, Fact.FENCED)
 _JUDGEMENTS = (Fact.RESOLVED, Fact.ASSUMED_ABSENT)
+# A recipe that goes by these has no key to find, and may take someone else's record for ours.
+_BY_LIKENESS = ("reply", "read_back", "before_after")
 
 
 class Decision(msgspec.Struct, frozen=True, kw_only=True):
@@ -164,6 +166,6 @@ def _is_open(operation: Operation) -> bool:
 
 
 def _rests_on_judgement(evidence: Sequence[Evidence]) -> bool:
-    """A person or an assumption may be wrong. A reply, a key that was found and a fence are not."""
+    """A person, an assumption or a match may be wrong. A reply, a found key or a fence is not."""
     grounds = [entry for entry in evidence if entry.kind in (*_PROOFS, *_JUDGEMENTS)]
-    return bool(grounds) and grounds[-1].kind in _JUDGEMENTS
+    return any(last.kind in _JUDGEMENTS or last.basis in _BY_LIKENESS for last in grounds[-1:])

@@ -3,9 +3,18 @@
 from counterfoil.ledger.interface import History
 from counterfoil.operations.actions import Action, approval_has_expired, has_unused_approval
 from counterfoil.operations.evidence import Fact, Outcome
+from counterfoil.presentation.answers import reply_text
+from counterfoil.sources.interface import Reply
 
 _ASKS_AGAIN = "The same call will need approval again when it is next made."
 _RUNS = "The same call will run when it is next made."
+_METHODS = {
+    "reply": "It read the tool's own reply.",
+    "read_back": "It looked for a record that is like the call.",
+    "before_after": "It compared a read from before the call with one from after it.",
+    "stamp": "It looked for the operation's id, which it had put into the call.",
+    "fence": "It asked for the call's key, and had it refused from then on.",
+}
 
 
 def outlook(history: History, now: float) -> str | None:
@@ -39,6 +48,22 @@ def warnings_before(action: Action, history: History) -> list[str]:
     if action in ("release", "resolve", "correct") and _needs_approval(history):
         warnings.append("It ran on an approval. A repeat will need approval again.")
     return warnings
+
+
+def recipe_grounds(history: History) -> dict[str, str]:
+    """What a recipe last looked at and matched, by label, so that a person can check it."""
+    numbered = reversed(list(enumerate(history.evidence, start=1)))
+    for sequence, entry in numbered:
+        if entry.basis in _METHODS and entry.kind is not Fact.DISPATCHED:
+            matched = history.payloads.get(sequence) if entry.basis != "reply" else None
+            grounds = {
+                "recipe": entry.recipe or "the one for any server",
+                "method": _METHODS[entry.basis],
+                "saw": entry.detail or "the reply reports a failure",
+                "matched": matched and reply_text(Reply("lookup", matched)),
+            }
+            return {label: words for label, words in grounds.items() if words}
+    return {}
 
 
 def _needs_approval(history: History) -> bool:

@@ -14,7 +14,7 @@ from counterfoil.operations.actions import Attention, actions_of, approval_has_e
 from counterfoil.operations.evidence import MEANINGS, Evidence, Fact, Lane, Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Effect
-from counterfoil.presentation.advice import outlook, warnings_before
+from counterfoil.presentation.advice import outlook, recipe_grounds, warnings_before
 from counterfoil.presentation.payloads import gist, indented
 
 Reason = Literal["contradicted", "approval", "held", "unconfirmed"]
@@ -53,6 +53,9 @@ class EvidenceView(msgspec.Struct, frozen=True):
     request_id: str | int | None
     protocol_version: str | None
     task_id: str | None
+    recipe: str | None
+    basis: str | None
+    """What the recipe went by."""
 
 
 class HistoryView(OperationView, frozen=True):
@@ -111,6 +114,8 @@ def view_row(history: History, now: float) -> dict[str, Any]:
 def view_detail(history: History, now: float) -> dict[str, Any]:
     """Payloads go as text: a browser would round a large number if it parsed them."""
     return view_row(history, now) | {
+        "twice": history.operation.twice,
+        "grounds": recipe_grounds(history),
         "reply_kind": history.operation.reply,
         "arguments": indented(history.arguments),
         "reply": indented(history.reply),
@@ -149,6 +154,8 @@ def _view_evidence(sequence: int, evidence: Evidence) -> EvidenceView:
         request_id=evidence.request_id,
         protocol_version=evidence.protocol_version,
         task_id=evidence.task_id,
+        recipe=evidence.recipe,
+        basis=evidence.basis,
     )
 
 

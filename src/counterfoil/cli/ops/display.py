@@ -18,7 +18,7 @@ from counterfoil.operations.actions import (
 )
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation
-from counterfoil.presentation.advice import outlook
+from counterfoil.presentation.advice import outlook, recipe_grounds
 from counterfoil.presentation.payloads import gist, legible
 from counterfoil.presentation.views import EvidenceView, view_history
 from counterfoil.sources.mcp.redaction import scrub
@@ -97,6 +97,7 @@ def show_history(history: History, released_by: str | None, successor: str | Non
         "tool": released_by and f"its repeats are not held: {released_by} released them for always",
         "arguments": _payload(history.arguments) or _why_no_arguments(operation),
         "reply": _payload(history.reply),
+        **recipe_grounds(history),
     }
     show_table(([plain(name, "dim"), plain(v)] for name, v in facts.items() if v), indent=2)
     rows = []
@@ -147,6 +148,8 @@ def _outcome(operation: Operation) -> Text:
 def _need(operation: Operation) -> Text:
     if approval_has_expired(operation, time.time()):
         return plain("approval has expired", "yellow")
+    if operation.twice:
+        return plain("took effect twice", "yellow")
     if has_unused_approval(operation):
         return plain("approved", "green")
     return plain(_NEEDS.get(attention_of(operation) or "", ""), "yellow")

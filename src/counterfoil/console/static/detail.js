@@ -6,7 +6,7 @@ import { $, el, fill, refill } from "./dom.js";
 import { updateRows } from "./list.js";
 import { linkTo, route } from "./route.js";
 import { timeline } from "./timeline.js";
-import { OUTCOMES, count, moment, pill } from "./words.js";
+import { OUTCOMES, capital, count, moment, pill } from "./words.js";
 
 const STANDINGS = {
   unconfirmed: ["It may or may not have taken effect.", "The server may have received the call, and nothing shows what came of it."],
@@ -14,6 +14,7 @@ const STANDINGS = {
   approval: ["This call waits for your approval.", "Nothing has been sent."],
   expired: ["This call was not sent.", ""],
   contradicted: ["Later evidence contradicts the outcome.", "Check the destination. Nothing is reversed automatically."],
+  twice: ["It took effect more than once.", "Check the destination. Nothing is reversed automatically."],
   pending: ["The call is running.", "No reply has come yet."],
   executed: ["It took effect.", ""],
   not_executed: ["It did not take effect.", ""],
@@ -75,7 +76,7 @@ const backLink = () => el("a.back", { href: linkTo({ op: null }), "data-focus": 
 function draw() {
   const operation = shown;
   const tone = operation.expired ? operation.outcome : (operation.reason ?? operation.outcome);
-  const [lead, more] = STANDINGS[operation.expired ? "expired" : tone];
+  const [lead, more] = STANDINGS[operation.expired ? "expired" : operation.twice ? "twice" : tone];
   const advice = operation.warnings.approve?.join(" ");
   const payloads = el("div.payloads",
     payload("Arguments", operation.arguments, operation),
@@ -87,11 +88,12 @@ function draw() {
       el("h1", operation.tool), pill(operation),
       el("p.dim", `on ${operation.server} · for ${operation.principal} · ${moment(operation.created_at, "medium")}`)),
     el(`div.standing.${tone}`,
-      el("p", el("b", lead), " ", operation.reason === "contradicted" && `It was recorded as ${OUTCOMES[operation.outcome].toLowerCase()}. `,
+      el("p", el("b", lead), " ", operation.reason === "contradicted" && !operation.twice && `It was recorded as ${OUTCOMES[operation.outcome].toLowerCase()}. `,
         more, " ", advice === "" ? "Read its arguments below." : advice, operation.outlook,
         operation.successor && [" The call was made again: ", el("a", { href: linkTo({ op: operation.successor }), "data-focus": "successor" }, "see what came of it"), "."]),
       el("div.actions", operation.actions.map((action, position) => button(operation, action, position))),
       failure && el("p.failure", { role: "alert" }, failure)),
+    grounds(operation),
     operation.reason === "approval" ? [payloads, evidence] : [evidence, payloads],
     facts(operation));
 }
@@ -112,6 +114,14 @@ function payload(title, text, operation, none = false) {
     : "Not stored: it has expired, or was too large.";
   return el("section", el("h2", title),
     text == null ? el("p.absent", absent) : el("pre", { tabindex: 0, "data-focus": title, "aria-label": title }, text));
+}
+
+/** What a recipe looked at and matched, above the evidence, for a person to check. */
+function grounds(operation) {
+  const rows = Object.entries(operation.grounds);
+  return rows.length > 0 && el("section", { "aria-label": "What the recipe went by" },
+    el("h2", "What the recipe went by"),
+    el("dl.grounds", rows.map(([label, words]) => [el("dt", capital(label)), el("dd", words)])));
 }
 
 function facts(operation) {

@@ -39,6 +39,8 @@ class EvidenceEntry(Message):
     request_id: str | int | None
     protocol_version: str | None
     task_id: str | None
+    recipe: str | None = None
+    basis: str | None = None
 
 
 class ListOperationsParams(Message):
