@@ -7,6 +7,7 @@ import pytest
 
 from counterfoil.app.session_servers import open_session_service
 from counterfoil.engine import Engine, Settings, recovery
+from counterfoil.engine.clock import Clock, uptime
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.ledger.opening import open_ledger
 from counterfoil.protocols.copilot.base import RequestError
@@ -200,7 +201,7 @@ async def test_a_call_whose_record_was_pruned_is_not_said_to_have_sent_nothing(
         other = await Engine.start(
             await open_ledger(location),
             settings=Settings(retention=3600),
-            clock=lambda: time.time() + 2 * 86_400,
+            clock=Clock(lambda: time.time() + 2 * 86_400, lambda: uptime() + 2 * 86_400),
         )
 
         async def is_empty():

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import apsw
 
-from counterfoil.engine import Engine, Server
+from counterfoil.engine import Clock, Engine, Server
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.ledger.sqlite import SqliteLedger, schema
 from counterfoil.ledger.sqlite.batches import BatchWriter
+from counterfoil.operations.destinations import Whereabouts
 from counterfoil.sources.interface import SourceError, Tool
 
 
@@ -41,7 +42,9 @@ class Node:
 
     async def start(self):
         loop = asyncio.get_running_loop()
-        self.engine = await Engine.start(self.ledger, clock=lambda: 1.8e9 + loop.time())
+        self.engine = await Engine.start(
+            self.ledger, clock=Clock(lambda: 1.8e9 + loop.time(), loop.time, lambda: "boot")
+        )
         self.engine.attach(self.server)
 
     def crash(self):
@@ -141,6 +144,9 @@ class Link:
 
     def listing(self):
         return {"create": Tool("create", b"{}", idempotent_hint=self.world.desk.idempotent)}
+
+    def whereabouts(self, tool):
+        return Whereabouts()
 
     def is_ready(self, caller):
         return self.ready

@@ -7,9 +7,10 @@ import asyncio
 import json
 import time
 
-from counterfoil.engine import Call, Engine, Server, Settings
+from counterfoil.engine import Call, Clock, Engine, Server, Settings
 from counterfoil.ledger.interface import LedgerError, Query
 from counterfoil.ledger.opening import open_ledger
+from counterfoil.operations.destinations import Whereabouts
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.operations.policy_reader import read_policy
 from counterfoil.sources.interface import Reply, SourceError, Tool
@@ -98,6 +99,9 @@ class HandDesk:
             self.fenced.add(key)
         facts = {"found": found, "fenced": key in self.fenced}
         arrival.listener.replied(result("it is there" if found else "no", structuredContent=facts))
+
+    def whereabouts(self, tool):
+        return Whereabouts()
 
     def is_ready(self, caller):
         return not self.down
@@ -214,13 +218,18 @@ class Rig:
         self.location = location
         self.desk = HandDesk()
         self.skipped_s = 0.0
+        self.jumped_s = 0.0
+        """The wall clock was set ahead by this much, with no time passing."""
         self._nodes = []
 
     async def node(self, *, trusted=False, settings=None, **policy):
         ledger = Gate(await open_ledger(self.location))
-        engine = await Engine.start(
-            ledger, settings=settings or Settings(), clock=lambda: time.time() + self.skipped_s
+        clock = Clock(
+            lambda: time.time() + self.skipped_s + self.jumped_s,
+            lambda: time.monotonic() + self.skipped_s,
+            lambda: "one boot",
         )
+        engine = await Engine.start(ledger, settings=settings or Settings(), clock=clock)
         tools = {"create": read_policy(policy)}
         server = Server(
             self.desk, ServerPolicy(tools=tools, trust_server_idempotency_hints=trusted)

@@ -42,7 +42,7 @@ def build_source(
         secrets = _own_secrets(config)
         withheld = {name for name, value in os.environ.items() if value in secrets}
         endpoint = replace(endpoint, withheld=endpoint.withheld | withheld)
-        return McpSource(server.name, endpoint, share=share)
+        return McpSource(server.name, endpoint, share=share, project=server.project)
     provider = headers or header_provider(
         server.name,
         endpoint.url,
@@ -54,7 +54,14 @@ def build_source(
         config_files=config.paths,
     )
     account = credentials.oauth.account if credentials.oauth else ""
-    return McpSource(server.name, endpoint, credentials=provider, account=account, share=share)
+    return McpSource(
+        server.name,
+        endpoint,
+        credentials=provider,
+        account=account,
+        share=share,
+        project=server.project,
+    )
 
 
 def _own_secrets(config: Config) -> set[str | None]:

@@ -6,6 +6,7 @@ config, because running without a protection that its writer relies on is worse 
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -64,6 +65,7 @@ def load(
     documents = [loader.open(given) for given in inputs]
     for document in documents:
         loader.read_entries(document, dialects.dialect_of(document))
+        loader.name_project(document.path)
     if only is not None and only not in loader.names:
         raise ConfigError(f"The config has no server '{only}'; {loader.suggest_name(only)}")
     for document in (*loader.wrapped_policies(documents), *documents):
@@ -86,6 +88,7 @@ def load_wrapped(wrapping: Wrapping, command: Sequence[str]) -> Config:
         loader.read_policy(document)
         if document.path and (wraps := document.root[POLICY_KEY]["wraps"].value):
             wrapped_files.append(document.path.parent / wraps)
+    loader.name_project(next(iter([*wrapped_files, *map(Path, wrapping.config_files)]), None))
     return loader.finish(wrapped_files)
 
 
@@ -99,6 +102,12 @@ def read_servers(
         loader.options = policy.options
         loader.layers = {name: list(layers) for name, layers in policy.layers.items()}
     return loader.finish([])
+
+
+def project_of(file: Path | None) -> str:
+    """Entries that are in no file belong to the program that gives them."""
+    given = file or getattr(sys.modules["__main__"], "__file__", None)
+    return str(Path(given).resolve()) if given else "an interactive session"
 
 
 class _Loader:
@@ -141,6 +150,11 @@ class _Loader:
                 self._read_entry(name, entry, variables)
             except ConfigError as error:
                 self._broken[name] = str(error)
+
+    def name_project(self, file: Path | None) -> None:
+        """For the entries that were just read."""
+        for name, server in self.servers.items():
+            self.servers[name] = replace(server, project=server.project or project_of(file))
 
     def wrapped_policies(self, documents: Sequence[Document]) -> list[Document]:
         """The policy files that wrapped entries name, unless they were given too."""

@@ -40,6 +40,8 @@ class ServerConfig(msgspec.Struct, frozen=True, kw_only=True):
     endpoint: Endpoint
     credentials: Credentials = Credentials()
     policy: ServerPolicy = ServerPolicy()
+    project: str = ""
+    """The file that has the entry. Empty for a server that lasts for one session."""
 
 
 class JwtOptions(msgspec.Struct, frozen=True, kw_only=True):

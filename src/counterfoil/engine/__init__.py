@@ -4,6 +4,7 @@ from counterfoil.engine.asking import standing_release as standing_release
 from counterfoil.engine.calls import LOCAL as LOCAL
 from counterfoil.engine.calls import NO_EXTRA as NO_EXTRA
 from counterfoil.engine.calls import Call as Call
+from counterfoil.engine.clock import Clock as Clock
 from counterfoil.engine.core import Core as Core
 from counterfoil.engine.core import Settings as Settings
 from counterfoil.engine.decisions import OperationError as OperationError

@@ -1,12 +1,13 @@
 """Takes each call in, and passes it to a new execution, to one that it joins, or to `repeats`."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from typing import Any
 
 from counterfoil.engine.calls import Call
 from counterfoil.engine.core import Core, as_source_error
-from counterfoil.engine.execution import Execution, Executions
+from counterfoil.engine.execution import Cause, Execution, Executions
 from counterfoil.engine.lookups import Lookups
 from counterfoil.engine.recovery import Recovery
 from counterfoil.engine.repeats import Repeat
@@ -21,11 +22,6 @@ from counterfoil.presentation import answers
 from counterfoil.presentation.answers import Answer
 
 
-def origin_note(scope: str) -> str:
-    """The name of the note that says where a scope's server was configured."""
-    return f"origin:{scope}"
-
-
 class Admission:
     def __init__(self, core: Core, tracer: Tracer | None) -> None:
         self.executions = Executions(core, Lookups(core, tracer), tracer, self._judge_as_repeat)
@@ -33,7 +29,6 @@ class Admission:
         self.waiting: set[Waiter] = set()
         self._core = core
         self._new_waiter = Waiter if tracer is None else tracer.waiter
-        self._origins_noted: set[str] = set()
 
     def submit(self, server: Server, call: Call, deliver: Callable[[Answer], None]) -> Waiter:
         core = self._core
@@ -44,16 +39,20 @@ class Admission:
         elif len(self.waiting) > (limit := core.settings.max_in_flight):
             self.waiting.discard(waiter)
             why = f"The limit of {limit} calls in flight is reached. Call again later"
-            waiter.answer(answers.unjudged(why))
+            waiter.answer(answers.unsent(why))
         elif server.source.snapshot(call.caller) is None:
-            connecting = core.background.start(self._connect_and_admit(waiter))
-            waiter.on_stop = lambda _, reason: self._stop_unadmitted(waiter, reason, connecting)
+            self._first(self._connect(waiter), waiter)
         else:
             self._admit(waiter)
         waiter.submitted = True
         return waiter
 
-    async def _connect_and_admit(self, waiter: Waiter) -> None:
+    def _first(self, work: Coroutine[Any, Any, None], waiter: Waiter) -> None:
+        """The call waits for this work, which then admits it."""
+        task = self._core.background.start(work)
+        waiter.on_stop = lambda _, reason: self._stop_unadmitted(waiter, reason, task)
+
+    async def _connect(self, waiter: Waiter) -> None:
         """The tool's own description bears on its policy, so the first call waits for it."""
         try:
             await waiter.server.source.connect(waiter.call.caller)
@@ -61,54 +60,75 @@ class Admission:
             waiter.unreachable = as_source_error(error)
         self._admit(waiter)
 
+    async def _register(self, waiter: Waiter) -> None:
+        """The first write to a destination waits until the ledger knows that destination."""
+        call, failure = waiter.call, None
+        try:
+            policy = waiter.treatment.policy
+            await self._core.destinations.register(waiter.server, call.tool, call.caller, policy)
+        except LedgerError as error:
+            failure = error
+        self._admit(waiter, registered=True, failure=failure)
+
     def _stop_unadmitted(
-        self, waiter: Waiter, reason: StopReason, connecting: asyncio.Task[None]
+        self, waiter: Waiter, reason: StopReason, work: asyncio.Task[None]
     ) -> None:
-        connecting.cancel()
+        work.cancel()
         with suppress(ValueError):
             waiter.plan()
+            if waiter.effect != "read":
+                waiter.identify()
             record = waiter.new_record()
             waiter.leave(record, reason)
             record.add(Evidence(Fact.UNSENT, self._core.now(), detail="the server was starting"))
 
-    def _admit(self, waiter: Waiter) -> None:
+    def _admit(self, waiter: Waiter, *, registered: bool = False, failure: Cause = None) -> None:
+        call, destinations = waiter.call, self._core.destinations
         try:
             waiter.plan()
+            if waiter.effect != "read":
+                policy = waiter.treatment.policy
+                comparison = destinations.ready(waiter.server, call.tool, call.caller, policy)
+                if comparison is None and not registered:
+                    self._first(self._register(waiter), waiter)
+                    return
+                waiter.identify(comparison)
         except ValueError as error:
             waiter.answer(answers.refused(f"The call cannot be used: {error}", error))
-            return
-        identity, extra = waiter.identity, waiter.call.extra
-        if waiter.effect != "read":
-            if waiter.scope not in self._origins_noted:
-                self._note_origin(waiter)
-            missed = identity.fingerprint in self._core.missed
-            needs_ledger = missed or identity.has_two_keys or waiter.treatment.policy.approve
-            if needs_ledger or "requestState" in extra or may_be_similar(waiter):
-                self._judge_as_repeat(waiter)
-                return
-            claim = identity.fingerprint if waiter.matches_earlier else identity.key_digest
-            execution = self.executions.by_claim.get(claim) if claim else None
-            if execution is not None:
-                same = (
-                    waiter.matches_earlier or execution.first.identity.content == identity.content
-                )
-                if same and may_join(execution):
-                    execution.join(waiter)
-                else:
-                    self._judge_as_repeat(waiter)
-                return
-        Execution(self.executions, waiter, waiter.new_record(), extra).begin()
+        except Exception as error:
+            waiter.answer(answers.unjudged(as_source_error(error)))
+        else:
+            self._pass_on(waiter, failure)
 
-    def _judge_as_repeat(self, waiter: Waiter) -> None:
-        Repeat(self.executions, self.recovery, waiter)
+    def _pass_on(self, waiter: Waiter, failure: Cause) -> None:
+        identity = waiter.identity
+        claim = identity.fingerprint if waiter.matches_earlier else identity.key_digest
+        running = self.executions.by_claim.get(claim) if claim else None
+        if failure is not None or self._needs_ledger(waiter):
+            self._judge_as_repeat(waiter, failure)
+        elif running is None:
+            Execution(self.executions, waiter, waiter.new_record(), waiter.call.extra).begin()
+        elif _is_same_call(running.first, waiter) and may_join(running):
+            running.join(waiter)
+        else:
+            self._judge_as_repeat(waiter, None)
 
-    def _note_origin(self, waiter: Waiter) -> None:
-        async def note(name: str, origin: str) -> None:
-            try:
-                await self._core.ledger.set_note(name, origin)
-            except LedgerError:
-                self._origins_noted.discard(waiter.scope)
+    def _needs_ledger(self, waiter: Waiter) -> bool:
+        """For any other call, the unique indexes say in its first commit whether it is a repeat."""
+        return waiter.effect != "read" and bool(
+            waiter.identity.fingerprint in self._core.missed
+            or waiter.identity.has_two_keys
+            or waiter.other_identities
+            or waiter.treatment.policy.approve
+            or "requestState" in waiter.call.extra
+            or may_be_similar(waiter)
+        )
 
-        if waiter.server.origin is not None:
-            self._origins_noted.add(waiter.scope)
-            self._core.background.start(note(origin_note(waiter.scope), waiter.server.origin))
+    def _judge_as_repeat(self, waiter: Waiter, cause: Cause) -> None:
+        failure = cause if isinstance(cause, LedgerError) else None
+        Repeat(self.executions, self.recovery, waiter, failure)
+
+
+def _is_same_call(first: Waiter, second: Waiter) -> bool:
+    same_content = second.matches_earlier or first.identity.content == second.identity.content
+    return same_content and first.destination == second.destination

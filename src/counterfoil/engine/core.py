@@ -3,11 +3,14 @@
 import asyncio
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
+from counterfoil import rawjson
 from counterfoil.background import Background
+from counterfoil.engine.clock import Clock
+from counterfoil.engine.destinations import Destinations
 from counterfoil.engine.journal import Journal, Observer
 from counterfoil.engine.server import Server
 from counterfoil.ledger.interface import Ledger
@@ -46,14 +49,16 @@ class Core:
         ledger: Ledger,
         settings: Settings,
         observers: Sequence[Observer],
-        clock: Callable[[], float],
+        clock: Clock,
     ) -> None:
         self.ledger = ledger
         self.settings = settings
-        self.now = clock
+        self.clock = clock
+        self.now = clock.now
         self.loop = asyncio.get_running_loop()
         self.journal = Journal(ledger, observers)
         self.servers: dict[Server, None] = {}
+        self.destinations = Destinations(ledger, clock.now, self.servers)
         self.missed: set[str] = set()
         """Fingerprints whose answer did not arrive, where the ledger may not say so yet."""
         self.in_doubt: dict[tuple[str, str], object] = {}
@@ -66,11 +71,9 @@ class Core:
         """Work that ends with the engine at the latest."""
 
     def server_of(self, operation: Operation) -> Server | None:
-        """The attached server that the operation was made on, or its equal after a restart."""
+        """An attached server that leads to where the operation went."""
         for server in reversed(self.servers):
-            if server.scope(operation.principal) == operation.scope and (
-                server.name == operation.server
-            ):
+            if self.destinations.sameness(server, operation) == "same":
                 return server
         return None
 
@@ -91,4 +94,6 @@ class Core:
         if history is None or body is None or operation.reply is None:
             return None
         unflagged = history.evidence[operation.reply_sequence - 1].unflagged
-        return Reply("result" if unflagged else operation.reply, body, operation.task_id)
+        return Reply(
+            "result" if unflagged else operation.reply, rawjson.as_utf8(body), operation.task_id
+        )

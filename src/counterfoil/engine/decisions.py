@@ -10,6 +10,7 @@ from counterfoil.engine.recovery import Recovery
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations.actions import Decision, evidence_of, refusal
+from counterfoil.operations.destinations import destination_id
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
 from counterfoil.operations.operation import Operation
 from counterfoil.sources.interface import Caller
@@ -32,12 +33,10 @@ class Decisions:
         """Ask the destination now. A lookup that fails is recorded, not raised."""
         await self._recovery.recover((await self._get(operation_id)).id)
         operation = await self._get(operation_id)
+        await self._core.destinations.refresh()
         server, caller = self._core.server_of(operation), Caller(principal=operation.principal)
         if server is None:
-            raise OperationError(
-                f"Operation {operation_id} was made on a server '{operation.server}' that is not"
-                " configured here in the same way. Use the config that it was made with."
-            )
+            raise OperationError(await self._why_no_server(operation))
         if not (operation.has_lookup or self._lookups.is_possible(operation, server, caller)):
             raise OperationError(
                 f"'{operation.tool}' had no key and lookup for operation {operation_id}."
@@ -75,6 +74,13 @@ class Decisions:
                 await self._core.journal.saved(record)
                 break
         operation = await self._get(operation_id)
+        if (
+            decision.action.endswith("_destination")
+            and operation.refused_for
+            and operation.sameness
+        ):
+            ids = destination_id(operation), operation.refused_for
+            await self._core.destinations.decide(*ids, operation.sameness)
         if decision.always:
             await self.ledger.set_note(standing_release(operation), storable(decision.by))
         if decision.action == "stop":
@@ -100,6 +106,22 @@ class Decisions:
         operation = await self._get(operation_id)
         await self.ledger.set_note(standing_release(operation), None)
         return operation
+
+    async def _why_no_server(self, operation: Operation) -> str:
+        core = self._core
+        why = (
+            f"Operation {operation.id} was made on a server '{operation.server}' that is not"
+            " configured here in the same way. Use the config that it was made with."
+        )
+        for server in reversed(core.servers):
+            if server.name == operation.server and not core.destinations.sameness(
+                server, operation
+            ):
+                record = Record(operation)
+                question = core.destinations.ask_about(server, record)
+                await core.journal.saved(record)
+                return f"{why} {question}"
+        return why
 
     async def _get(self, operation_id: str) -> Operation:
         await self._flush()

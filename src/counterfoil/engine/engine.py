@@ -1,17 +1,18 @@
 """The engine: every door's one way to run a tool, and to ask or decide what became of a call."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol, Self
 
-from counterfoil.engine.admission import Admission, origin_note
+from counterfoil.engine.admission import Admission
 from counterfoil.engine.calls import Call
+from counterfoil.engine.clock import Clock
 from counterfoil.engine.core import Core, Settings
 from counterfoil.engine.decisions import Decisions
+from counterfoil.engine.destinations import origin_note
 from counterfoil.engine.journal import Observer, Record
-from counterfoil.engine.payloads import reply_to_store
+from counterfoil.engine.payloads import reply_to_store, say_if_redacted
 from counterfoil.engine.server import Server
 from counterfoil.engine.tasks import TaskHolders
 from counterfoil.engine.tracing import Tracer
@@ -68,13 +69,14 @@ class Engine(Decisions):
         settings: Settings = _DEFAULT_SETTINGS,
         observers: Sequence[Observer] = (),
         tracer: Tracer | None = None,
-        clock: Callable[[], float] = time.time,
+        clock: Clock | None = None,
     ) -> Self:
         """Take over the ledger, and recover the operations of owners that have died."""
-        engine = cls(Core(ledger, settings, observers, clock), tracer)
+        engine = cls(Core(ledger, settings, observers, clock or Clock()), tracer)
         try:
             # A ledger that cannot be written can still be read, and refuses each write by itself.
             with suppress(LedgerError):
+                engine._core.clock.learn(await engine._core.destinations.load())
                 await engine._recovery.sweep()
         except BaseException:
             await engine.close()
@@ -128,7 +130,7 @@ class Engine(Decisions):
             return None
         reply = await self._core.stored_reply(operation)
         if reply is not None and operation.answered and not operation.contradicted:
-            return Answer(Verdict.REPLY, operation, reply)
+            return say_if_redacted(Answer(Verdict.REPLY, operation, reply))
         return answers.describe(operation, reply)
 
     def note_told(self, operation: Operation, how: str, *, with_reply: bool = False) -> None:

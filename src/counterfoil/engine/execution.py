@@ -31,6 +31,7 @@ from counterfoil.operations.operation import Operation, ReplyKind
 from counterfoil.operations.policy import Treatment
 from counterfoil.presentation import answers
 from counterfoil.rawjson import Raw
+from counterfoil.sources.base import UnsendableAttempt
 from counterfoil.sources.interface import (
     Attempt,
     Caller,
@@ -61,7 +62,7 @@ class Executions:
     core: Core
     lookups: Lookups
     tracer: Tracer | None
-    judge_as_repeat: Callable[[Waiter], None]
+    judge_as_repeat: Callable[[Waiter, Cause], None]
     by_id: "dict[str, Execution]" = field(default_factory=dict)
     by_claim: "dict[str, Execution]" = field(default_factory=dict)
     """By fingerprint and by key digest."""
@@ -275,17 +276,19 @@ class Execution:
     def prepare(self) -> Evidence:
         """Make an attempt ready, and return its intent."""
         operation, core = self.record.operation, self._core
-        if (tracer := self._all.tracer) is None:
-            attempt = self.server.source.prepare(self._request, self)
-        else:
-            attempt = tracer.prepare(self.first, operation, self._request, self)
+        try:
+            if (tracer := self._all.tracer) is None:
+                attempt = self.server.source.prepare(self._request, self)
+            else:
+                attempt = tracer.prepare(self.first, operation, self._request, self)
+            request_id, version = attempt.request_id, attempt.protocol_version
+        except Exception as error:
+            attempt = UnsendableAttempt(self, as_source_error(error))
+            request_id, version = attempt.request_id, None
         self._attempt, self.attempt_number = attempt, operation.attempts + 1
         if operation.doubted:  # A resend starts afresh: the loss before it is no longer the cause.
             self._cause = None
-        owner = core.ledger.owner
-        return Evidence(
-            Fact.DISPATCHED, core.now(), attempt.request_id, attempt.protocol_version, owner
-        )
+        return Evidence(Fact.DISPATCHED, core.now(), request_id, version, core.ledger.owner)
 
     def _commit_then(self, event: Event, failed: Event | None = None) -> None:
         if waits_for_disk(self.record.operation, event):
@@ -306,8 +309,11 @@ class Execution:
         if self.treatment.policy.timeout is not None:
             for waiter in self._waiters:
                 waiter.start_timeout(self._time_out)
-        if self._attempt is not None:
-            self._attempt.send()
+        try:
+            if self._attempt is not None:
+                self._attempt.send()
+        except Exception as error:  # A bug in the source, perhaps after the call has left.
+            self.lost(as_source_error(error))
 
     def _withdraw(self, cause: Cause) -> None:
         if self._attempt is not None:
@@ -460,7 +466,7 @@ class Execution:
             repeat = waiter is not self.first
             if repeat and reply.kind == "task" and not can_take(waiter.call, reply.body):
                 waiter.leave(self.record, "it waits for the task's result instead")
-                self._all.judge_as_repeat(waiter)
+                self._all.judge_as_repeat(waiter, None)
             else:
                 unrecorded = error if isinstance(error, LedgerError) else None
                 waiter.pass_on(reply, self.record, unrecorded, repeat=repeat)
@@ -478,15 +484,11 @@ class Execution:
         self._waiters = [waiter for waiter in self._waiters if waiter.counted]
         self._describe(timed_out)
 
-    def _refuse(self, error: Cause) -> None:
-        for waiter in self._take_waiters():
-            waiter.answer(answers.unjudged(error or ""))
-
-    def _judge_as_repeats(self, _: Cause) -> None:
+    def _judge_as_repeats(self, error: Cause) -> None:
         self._attempt = None
         for waiter in self._take_waiters():
-            waiter.counted, waiter.operation_id = False, None
-            self._all.judge_as_repeat(waiter)
+            waiter.counted = False
+            self._all.judge_as_repeat(waiter, error)
 
 
 _PERFORM: dict[Action, Callable[[Execution, Cause], object]] = {
@@ -522,6 +524,5 @@ _PERFORM: dict[Action, Callable[[Execution, Cause], object]] = {
     Action.ANSWER: Execution._answer,
     Action.DESCRIBE: lambda it, _: it._describe(it._take_waiters()),
     Action.DESCRIBE_TO_TIMED_OUT: Execution._describe_to_timed_out,
-    Action.REFUSE: Execution._refuse,
     Action.JUDGE_AS_REPEATS: Execution._judge_as_repeats,
 }

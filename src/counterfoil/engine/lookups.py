@@ -123,7 +123,7 @@ class Lookups:
 
     async def _ask_and_record(self, operation: Operation, server: Server, caller: Caller) -> None:
         core = self._core
-        asked_at = core.now()
+        asked_at = core.clock.now_for(operation.outcome_at)
         try:
             async with asyncio.timeout(LOOKUP_TIMEOUT_S):
                 result = await self._ask(Reader(server, operation, caller, self._tracer))

@@ -6,6 +6,8 @@ from typing import Any
 
 from counterfoil import rawjson
 from counterfoil.operations.policy import Policy
+from counterfoil.presentation import answers
+from counterfoil.presentation.answers import Answer
 from counterfoil.sources.interface import Reply
 
 # Larger payloads are relayed whole and not stored, so they cannot be replayed.
@@ -32,6 +34,13 @@ def found_to_store(told: str, policy: Policy, replies: Sequence[Reply]) -> bytes
             return None  # The words may have been made from a redacted field.
     body = rawjson.dumps({"content": [{"type": "text", "text": told}]})
     return to_store(body, (), known=secrets) if told else None
+
+
+def say_if_redacted(answer: Answer) -> Answer:
+    """For an answer from the record: "[redacted]" must not pass for the tool's own word."""
+    if answer.reply is not None and REDACTED.encode() in answer.reply.body:
+        answer.add_note(answers.REDACTED)
+    return answer
 
 
 def to_store(

@@ -107,6 +107,7 @@ class Recovery:
                 if self._executions.by_id:
                     break
             await _tolerating_failure(self.sweep)
+            await _tolerating_failure(self._core.destinations.refresh)
 
     async def _keep_reviewing(self) -> None:
         while True:
@@ -121,12 +122,14 @@ class Recovery:
     async def _review(self) -> None:
         """Take up the lookups of other processes and earlier runs, and let old approvals lapse."""
         core = self._core
+        await core.clock.share(core.ledger)
         query = Query(needs_attention=True, limit=500)
         while page := await core.ledger.select(query):
             for operation in page:
                 if operation.awaiting == "approval":
                     await core.journal.amend(
-                        operation.id, lambda each: lapse_approval(each, core.now())
+                        operation.id,
+                        lambda each: lapse_approval(each, core.clock.now_for(each.awaiting_since)),
                     )
                 elif operation.id not in self._executions.by_id:
                     self._pursue(operation)
@@ -140,7 +143,7 @@ class Recovery:
 
     async def _tidy(self) -> None:
         ledger, settings = self._core.ledger, self._core.settings
-        now = self._core.now()
+        now = self._core.clock.earliest_now()
         await note_pruning(ledger, now - settings.retention)
         for step, age_s in (
             (ledger.prune, settings.retention),

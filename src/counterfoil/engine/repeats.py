@@ -1,26 +1,30 @@
 """A call that cannot simply start: it repeats an operation, continues one, or needs approval."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Callable
 
 from counterfoil.engine.asking import Asking
 from counterfoil.engine.execution import Execution, Executions
-from counterfoil.engine.journal import Record, TakenError
+from counterfoil.engine.finding import find_by_other_digests, find_by_own_digests
+from counterfoil.engine.journal import Record
+from counterfoil.engine.payloads import say_if_redacted
 from counterfoil.engine.recovery import Recovery
 from counterfoil.engine.rounds import Round, can_take, read_round
 from counterfoil.engine.similar import may_be_similar, warn_if_similar
+from counterfoil.engine.starting import Start
 from counterfoil.engine.waiter import Waiter
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations.conditions import StopReason, may_join
-from counterfoil.operations.evidence import Evidence, Fact, Outcome
+from counterfoil.operations.evidence import Fact, Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.repeats import (
     Step,
-    is_approved,
     is_same_call,
+    judge_elsewhere,
     judge_keyed_repeat,
     judge_repeat,
     may_continue,
+    may_resend_for_repeat,
 )
 from counterfoil.presentation import answers
 from counterfoil.presentation.answers import Answer, Verdict
@@ -29,26 +33,36 @@ from counterfoil.sources.interface import SourceError
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.005, 0.1
 # A live owner notes within milliseconds that it handed a reply over. This is how long it may take.
 _HAND_OVER_POLLS = 10
+# The call has already waited for a commit to fail.
+_READING_S = 2.0
 
 
 class Repeat:
     """Reads the ledger and takes one step, until the call is answered or has its own execution."""
 
-    def __init__(self, executions: Executions, recovery: Recovery, waiter: Waiter) -> None:
+    def __init__(
+        self,
+        executions: Executions,
+        recovery: Recovery,
+        waiter: Waiter,
+        failure: LedgerError | None,
+    ) -> None:
+        """With a `failure`, the ledger could not be written, and the call is only answered."""
         self._executions = executions
         self._recovery = recovery
         self._core = executions.core
         self._waiter = waiter
         self._policy = waiter.treatment.policy
         self._round: Round | None = read_round(waiter.call.extra)
-        self._keyed = waiter.identity.key_digest is not None or self._round is not None
+        self._keyed = False
         self._looked_up: set[str] = set()
         self._person = Asking(waiter)
-        self._overtaken = False
+        self._overtaken = self._refreshed = False
         self._polls = 0
         self._joined: Record | None = None
         self._seen: Operation | None = None
-        self._task = self._core.background.start(self._run())
+        self._unrecorded_id, waiter.operation_id = waiter.operation_id if failure else None, None
+        self._task = self._core.background.start(self._run(failure))
         waiter.on_stop = self._stop
 
     @property
@@ -61,17 +75,23 @@ class Repeat:
         if self._joined is not None:
             waiter.leave(self._joined, reason)
 
-    async def _run(self) -> None:
+    async def _run(self, failure: LedgerError | None) -> None:
         try:
-            while not await self._step():
-                pass
+            try:
+                while failure is None and not await self._step():
+                    pass
+            except LedgerError as error:
+                failure = error
+            if failure is not None:
+                await self._answer_by_reading(failure)
         except Exception as error:
+            cause = failure or error
             earlier = self._joined.operation if self._joined else self._seen
             if earlier is None or earlier.outcome is Outcome.NOT_EXECUTED:
-                self._waiter.answer(answers.unjudged(error))
+                self._waiter.answer(answers.unjudged(cause))
             else:
-                self._waiter.answer(answers.describe(earlier, None, error, repeat=True))
-            if not isinstance(error, LedgerError | SourceError):
+                self._waiter.answer(answers.describe(earlier, None, cause, repeat=True))
+            if not isinstance(error, LedgerError | SourceError | TimeoutError):
                 raise
 
     async def _step(self) -> bool:
@@ -79,16 +99,16 @@ class Repeat:
         waiter = self._waiter
         await self._core.journal.flush()
         earlier = await self._find()
-        if self._round is not None and (
-            earlier is None or not is_same_call(earlier, self._waiter.identity)
-        ):
+        if self._round is not None and not (earlier and self._is_same_call(earlier)):
             why = "The requestState belongs to no such call. Make the call again without it."
             waiter.answer(answers.invalid(why))
             return True
         if earlier is None:
             warned = may_be_similar(waiter) and await warn_if_similar(waiter)
             return warned or await self._start(None)
-        if self._keyed and not is_same_call(earlier, self._waiter.identity):
+        if not self._is_here(earlier):
+            return await self._meet_other_destination(earlier)
+        if self._keyed and not self._is_same_call(earlier):
             waiter.answer(answers.key_conflict(earlier))
             return True
         self._seen = earlier
@@ -101,6 +121,8 @@ class Repeat:
             self._looked_up.add(earlier.id)
             await self._executions.lookups.look_up(earlier.id, waiter.server, waiter.call.caller)
             return False
+        if step is Step.RESEND:
+            return await self._resend(earlier)
         if step is Step.RUN and self._round is None:
             return await self._start(earlier)
         if not self._bound and await self._yields(earlier, step):
@@ -110,6 +132,7 @@ class Repeat:
 
     async def _find(self) -> Operation | None:
         ledger, waiter = self._core.ledger, self._waiter
+        self._keyed = waiter.identity.key_digest is not None or self._round is not None
         if self._joined is not None:
             joined = await ledger.get(self._joined.operation.id)
             if joined is not None and joined.outcome is not Outcome.NOT_EXECUTED:
@@ -121,24 +144,69 @@ class Repeat:
             return await ledger.get(answered)
         if self._round is not None:
             return await ledger.get(self._round.operation_id)
-        identity = waiter.identity
-        if identity.key_digest is not None:
-            earlier = await ledger.by_key(identity.key_digest)
-            if earlier is None and identity.has_two_keys:
-                second = identity.fingerprint
-                return await ledger.by_guard(second) or await ledger.by_key(second)
-            return earlier
-        earlier = await ledger.by_guard(identity.fingerprint)
-        # A call that is never held still looks for the approval of its like.
-        if earlier is None or waiter.matches_earlier or earlier.outcome is Outcome.NOT_EXECUTED:
-            return earlier
-        return None
+        own = await find_by_own_digests(waiter)
+        if own is not None and self._judge(own) is not Step.RUN:
+            return own
+        # Whichever of the others stands in the call's way comes first.
+        others, keyed = await find_by_other_digests(waiter), self._keyed
+        for earlier, identity in others:
+            self._keyed = identity.key_digest is not None
+            if self._judge(earlier) is not Step.RUN:
+                return earlier
+        self._keyed = keyed
+        followed = (
+            earlier
+            for earlier, identity in others
+            if self._is_here(earlier) and (identity.key_digest is not None) == keyed
+        )
+        return own or next(followed, None)
 
     def _judge(self, earlier: Operation) -> Step:
-        looked_up = earlier.id in self._looked_up
+        waiter, policy = self._waiter, self._policy
+        now, here = self._core.clock.now_for(earlier.outcome_at), self._is_here(earlier)
+        looked_up = earlier.id in self._looked_up or not here
         if self._bound:
-            return judge_keyed_repeat(earlier, looked_up=looked_up)
-        return judge_repeat(earlier, self._policy, self._core.now(), looked_up=looked_up)
+            step = judge_keyed_repeat(earlier, looked_up=looked_up)
+        else:
+            step = judge_repeat(earlier, policy, now, looked_up=looked_up)
+        if not here:
+            destination = waiter.destination or ""
+            return judge_elsewhere(earlier, step, destination, policy, now, keyed=self._bound)
+        # A key says "this very operation". Without one, the hold must be over first.
+        wanted = self._keyed and step is Step.HOLD if self._bound else step is Step.RUN
+        if wanted and self._joined is None and self._round is None:
+            identities, now = waiter.identities, self._core.now()
+            if may_resend_for_repeat(earlier, identities, waiter.effect, policy, now):
+                return Step.RESEND
+        return step
+
+    def _is_here(self, earlier: Operation) -> bool:
+        return self._core.destinations.sameness(self._waiter.server, earlier) == "same"
+
+    def _is_same_call(self, earlier: Operation) -> bool:
+        return is_same_call(earlier, self._waiter.identities)
+
+    async def _meet_other_destination(self, earlier: Operation) -> bool:
+        waiter, destinations = self._waiter, self._core.destinations
+        if not self._refreshed:  # A person may have decided a moment ago, in another process.
+            self._refreshed = True
+            await destinations.refresh()
+            waiter.identify()
+            return False
+        if self._judge(earlier) is Step.RUN:
+            return await self._start(earlier)
+        record = Record(earlier)
+        question = destinations.ask_about(waiter.server, record)
+        await self._core.journal.saved(record)
+        waiter.answer(answers.other_destination(earlier, question))
+        return True
+
+    async def _start(self, earlier: Operation | None) -> bool:
+        def may_run(latest: Operation) -> bool:
+            return self._judge(latest) is Step.RUN
+
+        start = Start(self._executions, self._waiter, self._person, may_run, keyed=self._keyed)
+        return await start.after(earlier, overtaken=self._overtaken)
 
     # Answering from the record
 
@@ -161,11 +229,28 @@ class Repeat:
         # A release is for doubt, not for an effect that is known.
         return step is Step.HOLD and await self._person.releases(earlier)
 
+    async def _answer_by_reading(self, failure: LedgerError) -> None:
+        """A ledger that is locked or full can still say whether the call repeats another."""
+        waiter = self._waiter
+        async with asyncio.timeout(_READING_S):
+            earlier = await self._find()
+            # A commit that failed may have landed, so what is found may be this very call.
+            if earlier is None or earlier.id == self._unrecorded_id:
+                waiter.answer(answers.unsent(failure))
+            elif not self._is_here(earlier) or (self._keyed and not self._is_same_call(earlier)):
+                waiter.answer(answers.unjudged(failure))
+            elif (step := self._judge(earlier)) in (Step.REPLAY, Step.TELL, Step.HOLD):
+                await self._tell(earlier, step)
+            elif step is Step.RUN:
+                waiter.answer(answers.unsent(failure))
+            else:
+                waiter.answer(answers.describe(earlier, None, failure, repeat=True))
+
     async def _tell(self, earlier: Operation, step: Step) -> None:
-        policy, now, keyed = self._policy, self._core.now(), self._keyed
+        policy, now, keyed = self._policy, self._core.clock.now_for(earlier.outcome_at), self._keyed
         reply = await self._core.stored_reply(earlier)
         if step is Step.REPLAY and reply is not None:
-            answer = answers.replayed(earlier, reply, policy, now, keyed=keyed)
+            answer = say_if_redacted(answers.replayed(earlier, reply, policy, now, keyed=keyed))
         elif step is Step.REPLAY or step is Step.TELL:
             answer = answers.settled_earlier(earlier, reply, policy, now, keyed=keyed)
         elif self._bound:
@@ -216,27 +301,42 @@ class Repeat:
         self._polls += 1
         await asyncio.sleep(min(_FIRST_POLL_S * self._polls, _LONGEST_POLL_S))
 
-    # The next round of input
+    # Sending the same operation again
 
     def _answers_question(self, earlier: Operation) -> bool:
         if self._round is not None:
             return may_continue(earlier, self._round.number)
         # A server that gave no state of its own gets none back from some callers.
-        answered = "inputResponses" in self._waiter.call.extra and is_same_call(
-            earlier, self._waiter.identity
-        )
+        answered = "inputResponses" in self._waiter.call.extra and self._is_same_call(earlier)
         return answered and self._joined is None and may_continue(earlier, earlier.rounds)
 
     async def _continue(self, earlier: Operation) -> bool:
+        """Send the next round of input."""
+        return await self._resume(earlier, lambda latest: may_continue(latest, earlier.rounds))
+
+    async def _resend(self, earlier: Operation) -> bool:
+        if earlier.id in self._executions.by_id:  # Its Stop or its loss is still being dealt with.
+            await self._pause()
+            return False
+
+        def may_resend(latest: Operation) -> bool:
+            return latest.attempts == earlier.attempts and self._judge(latest) is Step.RESEND
+
+        return await self._resume(earlier, may_resend, for_repeat=True)
+
+    async def _resume(
+        self, earlier: Operation, allowed: Callable[[Operation], bool], *, for_repeat: bool = False
+    ) -> bool:
         waiter = self._waiter
         await waiter.server.source.connect(waiter.call.caller)
         extra = waiter.call.extra if self._round is None else self._round.extra
         execution = Execution(self._executions, waiter, Record(earlier), extra)
         evidence = [waiter.arrival(Fact.JOINED), execution.prepare()]
-        # From here Stop must not interrupt: the execution records it, once the round is claimed.
+        evidence[1].for_repeat = for_repeat
+        # From here Stop must not interrupt: the execution records it, once the attempt is claimed.
         waiter.on_stop = None
         record = await self._core.journal.amend(
-            earlier.id, lambda latest: evidence if may_continue(latest, earlier.rounds) else []
+            earlier.id, lambda latest: evidence if allowed(latest) else []
         )
         if record is None:
             waiter.on_stop = self._stop
@@ -244,64 +344,3 @@ class Repeat:
         waiter.counted, waiter.operation_id = True, earlier.id
         execution.resume(record)
         return True
-
-    # Starting anew
-
-    async def _start(self, earlier: Operation | None) -> bool:
-        waiter, core = self._waiter, self._core
-        if self._policy.approve and waiter.approved_by is None:
-            if earlier is not None and is_approved(earlier, waiter.identity, core.now()):
-                if not await self._supersede(earlier):
-                    return False
-                waiter.approved_by = await self._approver_of(earlier)
-            else:
-                return await self._seek_approval(earlier)
-        elif earlier is not None and not await self._supersede(earlier):
-            return False
-        if not self._overtaken and waiter.answered_meanwhile() is not None:
-            return False
-        Execution(self._executions, waiter, waiter.new_record(earlier), waiter.call.extra).begin()
-        return True
-
-    async def _supersede(self, earlier: Operation) -> bool:
-        """Of the calls that may run in its place, one wins. The others then find the winner."""
-        evidence = self._waiter.evidence(Fact.SUPERSEDED)
-        evidence.outcome = Outcome.NOT_EXECUTED if self._keyed else None
-
-        def decide(latest: Operation) -> list[Evidence]:
-            unchanged = latest.superseded == earlier.superseded and not latest.key_passed_on
-            return [evidence] if unchanged and self._judge(latest) is Step.RUN else []
-
-        return await self._core.journal.amend(earlier.id, decide) is not None
-
-    async def _approver_of(self, earlier: Operation) -> str:
-        history = await self._core.ledger.history(earlier.id)
-        people = [entry.by for entry in history.evidence if entry.by] if history else []
-        return people[-1] if people else "a person"
-
-    async def _seek_approval(self, earlier: Operation | None) -> bool:
-        waiter, call = self._waiter, self._waiter.call
-        choice = await self._person.approves()
-        if choice == "once":
-            waiter.approved_by = call.caller.principal
-            return False
-        if earlier is not None:
-            if (
-                choice is None
-                and earlier.awaiting == "approval"
-                and is_same_call(earlier, self._waiter.identity)
-            ):
-                self._waiter.answer(answers.describe(earlier, repeat=True), Record(earlier))
-                return True
-            if not await self._supersede(earlier):
-                return False
-        record = waiter.new_record(earlier)
-        cause = None if choice is None else SourceError("a person declined it")
-        kind = Fact.APPROVAL_ASKED if cause is None else Fact.UNSENT
-        record.add(Evidence(kind, self._core.now(), detail=str(cause) if cause else None))
-        with suppress(TakenError):
-            await self._core.journal.saved(record)
-            waiter.answer(answers.describe(record.operation, None, cause), record)
-            return True
-        waiter.counted = False
-        return False

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from counterfoil.engine.guides import Guide
+from counterfoil.operations.destinations import Destination, destination_of
 from counterfoil.operations.identity import scope_of
 from counterfoil.operations.policy import Policy, ServerPolicy, Treatment, classify
 from counterfoil.operations.policy_reader import PolicyError, read_advertised_policy
@@ -37,6 +38,7 @@ class Server:
         self.shared = shared
         self._treatments: dict[str, tuple[Tool | None, Treatment]] = {}
         self._guides: dict[str, tuple[Mapping[str, Tool] | None, Guide]] = {}
+        self._destinations: dict[tuple[str, str], Destination] = {}
         self._scopes: dict[tuple[str, str], str] = {}
 
     def scope(self, principal: str) -> str:
@@ -48,6 +50,21 @@ class Server:
             server = self.policy.scope or f"{self.name}\0{self.source.identity}"
             scope = self._scopes[principal, account] = scope_of(principal, server, account)
         return scope
+
+    @property
+    def account(self) -> str:
+        return self.source.account
+
+    def destination(self, tool: str) -> Destination:
+        source = self.source
+        key = tool, source.account
+        if key not in self._destinations:
+            if len(self._destinations) >= _MAX_CACHED:
+                self._destinations.clear()
+            self._destinations[key] = destination_of(
+                self.name, source.identity, key[1], self.policy.scope, source.whereabouts(tool)
+            )
+        return self._destinations[key]
 
     def policy_for(self, tool: str, caller: Caller) -> Policy:
         return self.treatment(tool, caller).policy

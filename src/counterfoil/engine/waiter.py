@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from counterfoil import rawjson
 from counterfoil.engine.calls import Call
@@ -12,11 +12,11 @@ from counterfoil.engine.payloads import to_store
 from counterfoil.engine.server import Server
 from counterfoil.operations.conditions import StopReason
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
-from counterfoil.operations.identity import Identity, identify
+from counterfoil.operations.identity import Comparison, Identity, identify, other_identities
 from counterfoil.operations.ids import operation_id_at
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Effect, Treatment
-from counterfoil.operations.repeats import is_compared, shares_answer
+from counterfoil.operations.repeats import inherits_key, is_compared, shares_answer
 from counterfoil.presentation import answers
 from counterfoil.presentation.answers import Answer, Verdict
 from counterfoil.sources.interface import Reply, SourceError
@@ -36,6 +36,9 @@ class Waiter:
     """Without a key, it is compared with earlier calls."""
     scope: str
     treatment: Treatment
+    destination: str | None = None
+    other_identities: Sequence[Identity] = ()
+    """Its digests by the settings and policies of before."""
     on_stop: Callable[["Waiter", StopReason], None] | None = None
     operation_id: str | None = None
     stop_reason: StopReason | None = None
@@ -185,11 +188,27 @@ class Waiter:
         if effect == "read" and policy.approve:
             effect = "idempotent"  # The approver must see the arguments, and a read stores none.
         self.effect = effect
-        if effect == "read":
-            self.identity, self.matches_earlier = _NO_IDENTITY, False
-            return
-        self.identity = identify(self.scope, call.tool, call.arguments, call.key, policy)
-        self.matches_earlier = is_compared(self.identity, effect, treatment)
+        self.identity, self.matches_earlier = _NO_IDENTITY, False
+
+    def identify(self, comparison: Comparison | None = None) -> None:
+        """Make a write's digests. Raises ValueError if its arguments or its key are unusable."""
+        call, treatment = self.call, self.treatment
+        comparison = comparison or self.core.destinations.comparison(
+            self.server, call.tool, call.caller, treatment.policy
+        )
+        own, self.destination = comparison.own, comparison.destination
+        self.identity = identity = identify(
+            own.scope, call.tool, call.arguments, call.key, own.policy, own.veil
+        )
+        self.matches_earlier = is_compared(identity, self.effect, treatment)
+        if comparison.former or identity.given_key is not None:
+            self.other_identities = other_identities(
+                identity, comparison, call.tool, call.arguments, call.key
+            )
+
+    @property
+    def identities(self) -> list[Identity]:
+        return [self.identity, *self.other_identities]
 
     def new_record(self, earlier: Operation | None = None) -> Record:
         """Start this call's own operation, in memory. `earlier` is the one that it follows."""
@@ -209,6 +228,7 @@ class Waiter:
             identity.key_digest,
             caller_trace_id=call.trace_id,
             has_repeat_window=policy.repeat_window is not None,
+            destination=self.destination,
             outcome_at=now,
             owner=self.core.ledger.owner,
             exclusive=self.matches_earlier,
@@ -250,8 +270,7 @@ class Waiter:
     def _destination_key(self, operation: Operation, earlier: Operation | None) -> str | int:
         if self.identity.given_key is not None:
             return self.identity.given_key
-        # If the earlier attempt lands after all, the same key lets the destination see one call.
-        if earlier is not None and self.identity.key_digest is not None and not earlier.fenced:
+        if earlier is not None and inherits_key(earlier, self.identity, self.effect):
             return earlier.destination_key or operation.id
         return operation.id
 

@@ -165,6 +165,12 @@ class Ledger(Protocol):
     async def by_guard(self, fingerprint: str) -> Operation | None:
         """The newest operation that guards this fingerprint."""
 
+    async def claiming(self, digests: Sequence[str]) -> list[Operation]:
+        """Those with one of these as their key or guard, newest first. See `identity.matches`."""
+
+    async def secret(self, *, create: bool) -> bytes | None:
+        """What all who share the ledger know, and its records do not hold. None if it has none."""
+
     async def select(self, query: Query) -> list[Operation]: ...
 
     async def select_histories(self, query: Query, *, payloads: bool = True) -> list[History]:

@@ -1,8 +1,9 @@
 """The part of a `Ledger` that is the same SQL on SQLite and PostgreSQL."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -39,6 +40,20 @@ class SqlLedger:
     async def by_guard(self, fingerprint: str) -> Operation | None:
         # Ordering by the bare id would invite a walk of all the ids.
         return await self._one("guard = ? ORDER BY id || '' DESC LIMIT 1", fingerprint)
+
+    async def claiming(self, digests: Sequence[str]) -> list[Operation]:
+        # All that one outline veils lies between these two bounds.
+        outlines = {digest.partition(".")[0] for digest in digests if "." in digest}
+        bounds = [outline + end for outline in outlines for end in "./"]
+        listed = ", ".join("?" * len(digests))
+        tests = [f"key IN ({listed})", f"guard IN ({listed})"]
+        tests += ["guard > ? AND guard < ?"] * len(outlines)
+        sql = " UNION ".join(f"SELECT {_STATE} FROM operations WHERE {test}" for test in tests)
+        rows = await self._read(sql, *digests, *digests, *bounds)
+        return [self._operation(*row) for row in sorted(rows, key=itemgetter(0), reverse=True)]
+
+    async def secret(self, *, create: bool) -> bytes | None:
+        return None  # Processes on several machines have nothing in common but the database.
 
     async def history(self, operation_id: str) -> History | None:
         rows = await self._read(f"SELECT {_HISTORY} FROM operations WHERE id = ?", operation_id)

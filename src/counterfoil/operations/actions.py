@@ -15,7 +15,17 @@ from counterfoil.operations.operation import Operation
 from counterfoil.operations.repeats import REPLAY_WITHIN_S
 
 # In the order in which they are offered.
-Action = Literal["lookup", "resolve", "release", "approve", "deny", "stop", "correct"]
+Action = Literal[
+    "lookup",
+    "resolve",
+    "release",
+    "approve",
+    "deny",
+    "stop",
+    "correct",
+    "same_destination",
+    "new_destination",
+]
 Attention = Literal["unconfirmed", "approval", "contradicted"]
 
 _PROOFS = (Fact.REPLIED, Fact.FOUND, Fact.FENCED)
@@ -67,6 +77,8 @@ def actions_of(operation: Operation, evidence: Sequence[Evidence], now: float) -
         "resolve": was_sent,
         "release": was_sent and may_hold and not operation.released,
         "stop": not operation.halted,
+        "same_destination": operation.sameness is None,
+        "new_destination": operation.sameness is None,
     }
     return [
         action
@@ -113,6 +125,10 @@ def evidence_of(decision: Decision, operation: Operation, now: float) -> Evidenc
             return Evidence(Fact.UNSENT, now, detail="a person declined it", by=by)
         case "stop":
             return Evidence(Fact.HALTED, now, by=by)
+        case "same_destination" | "new_destination" as action:
+            evidence = Evidence(Fact.TOLD, now, destination=operation.refused_for, by=by)
+            evidence.sameness = "same" if action == "same_destination" else "new"
+            return evidence
         case "lookup":
             raise ValueError("a lookup is no decision")
 
@@ -141,6 +157,8 @@ def _obstacle(
             return "does not wait for approval."
         case "approve" if approval_has_expired(operation, now):
             return "asked over a day ago, and has expired. If it is made again, it will ask again."
+        case "same_destination" | "new_destination" if operation.refused_for is None:
+            return "has had no repeat or lookup refused for a change of destination."
         case "stop" if not running:
             return f"is {operation.outcome}, not running."
         case "resolve" | "correct" if running:

@@ -90,8 +90,7 @@ class Action(StrEnum):
     ANSWER = auto()  # Give every caller the reply.
     DESCRIBE = auto()  # Tell every caller where the operation stands.
     DESCRIBE_TO_TIMED_OUT = auto()
-    REFUSE = auto()  # Tell every caller that nothing was sent, since the ledger failed.
-    JUDGE_AS_REPEATS = auto()  # Hand every caller to `repeats.py`.
+    JUDGE_AS_REPEATS = auto()  # Hand every caller to `repeats.py`, which reads the ledger.
 
 
 class Move(NamedTuple):
@@ -115,6 +114,7 @@ E, A = Event, Action
 
 _END_UNSENT = (A.NOTE_UNSENT, A.COMMIT_UNSENT)
 _TAKE_BACK = (A.WITHDRAW, *_END_UNSENT)
+_HAND_BACK = (A.RETIRE, A.JUDGE_AS_REPEATS)
 _CONCLUDE = (A.RETIRE, A.DESCRIBE)
 
 TABLE = (
@@ -122,9 +122,9 @@ TABLE = (
     Move((NEW,), E.BEGUN, c.reads_first, CONNECTING, (A.CREATE,)),
     Move((NEW,), E.BEGUN, c.is_connected, RECORDING, (A.PREPARE, A.CREATE)),
     Move((NEW,), E.BEGUN, None, CONNECTING, (A.CREATE,)),
-    Move(ACTIVE, E.TAKEN, None, DONE, (A.RETIRE, A.JUDGE_AS_REPEATS)),
+    Move(ACTIVE, E.TAKEN, None, DONE, _HAND_BACK),
     # The commit may have landed all the same, so the truth follows it: nothing was sent.
-    Move(ACTIVE, E.CREATION_FAILED, None, DONE, (A.WITHDRAW, A.NOTE_UNSENT, A.RETIRE, A.REFUSE)),
+    Move(ACTIVE, E.CREATION_FAILED, None, DONE, (A.WITHDRAW, A.NOTE_UNSENT, *_HAND_BACK)),
     Move((CONNECTING,), E.INTENT_RECORDED, None, None, (A.CONNECT,)),
     Move((CONNECTING,), E.CONNECTED, c.reads_first, None, (A.READ_BEFORE,)),
     Move((CONNECTING,), E.READ_ENDED, None, None, (A.CONNECT,)),  # The read may have ended it.

@@ -119,6 +119,12 @@ class Evidence(msgspec.Struct, omit_defaults=True, gc=False):
     """A caller was given the tool's own reply."""
     rpc_error: bool = False
     """The reply is a JSON-RPC error object, not a tool result."""
+    destination: str | None = None
+    """Where a repeat would have gone, when that may not be where this operation went."""
+    sameness: Literal["same", "new"] | None = None
+    """What a person said of that destination."""
+    for_repeat: bool = False
+    """The attempt is made for a caller who asked again, so an earlier Stop no longer counts."""
     task_created: str | None = None
     """The task's `createdAt`, which tells it from a later task with the same id."""
     doubtful: bool = False

@@ -3,6 +3,9 @@
 These digests are stored and compared across releases, so the way they are made never changes.
 """
 
+import hmac
+from collections.abc import Callable
+from contextlib import suppress
 from hashlib import sha256
 
 import msgspec
@@ -26,12 +29,42 @@ class Identity(msgspec.Struct, gc=False):
     """It has its own key and a `given_key`, whose digest then stands in for the fingerprint."""
 
 
+class Veil(msgspec.Struct, frozen=True):
+    """Keeps redacted values out of digests, against which a short one could be guessed."""
+
+    secret: bytes
+    """It is kept outside the ledger. Empty where it is not at hand."""
+    redacted: Callable[[bytes], bytes | None]
+
+
+class Digests(msgspec.Struct, frozen=True):
+    """One way to make a call's digests."""
+
+    scope: str
+    policy: Policy
+    veil: Veil | None = None
+
+
+class Comparison(msgspec.Struct, frozen=True):
+    """How the calls of one principal to one tool are compared with earlier ones."""
+
+    destination: str
+    own: Digests
+    former: tuple[Digests, ...]
+    """From before a change of the server's settings or the tool's policy."""
+
+
 def scope_of(principal: str, server: str, account: str) -> str:
-    return _digest(rawjson.dumps([principal, server, account]))
+    return digest(rawjson.dumps([principal, server, account]))
 
 
 def identify(
-    scope: str, tool: str, arguments: bytes | None, key: str | None, policy: Policy
+    scope: str,
+    tool: str,
+    arguments: bytes | None,
+    key: str | None,
+    policy: Policy,
+    veil: Veil | None = None,
 ) -> Identity:
     """Raises ValueError if the arguments are no JSON object, or the key is unusable."""
     prefix = f"{scope}\0{tool}\0".encode()
@@ -47,14 +80,14 @@ def identify(
     whole = rawjson.canonical(arguments)
     if whole[:1] != b"{":
         raise ValueError("the arguments must be a JSON object")
-    fingerprint = content = _digest(prefix + whole)
+    fingerprint = content = digest(prefix + whole) if veil is None else _veiled(prefix, whole, veil)
     if narrowed:
-        fingerprint = _digest(prefix + rawjson.canonical(rawjson.dumps(narrowed)))
+        fingerprint = _veiled(prefix, rawjson.canonical(rawjson.dumps(narrowed)), veil)
     own = _key_digest(scope, key) if key and _read_key(key) else None
     if given_key is None:
         return Identity(fingerprint, content, own)
     # An order number may rightly be the key of two tools, so this key is the tool's own.
-    given = _digest(prefix + rawjson.dumps(given_key))
+    given = digest(prefix + rawjson.dumps(given_key))
     if own is None:
         return Identity(fingerprint, content, given, given_key)
     # Either key may be the one that is made anew for each try, so each names the operation.
@@ -63,11 +96,45 @@ def identify(
 
 def key_digests(operation: Operation, key: str) -> set[str]:
     """What would be stored for this key, if that operation's caller gave it to the same server."""
-    return {_key_digest(operation.scope, key)}
+    scopes = operation.scope, operation.scope + (operation.destination or "")
+    return {_key_digest(scope, key) for scope in scopes}
 
 
 def _key_digest(scope: str, key: str) -> str:
-    return _digest(f"{scope}\0\0{key}".encode())
+    return digest(f"{scope}\0\0{key}".encode())
+
+
+def other_identities(
+    own: Identity, comparison: Comparison, tool: str, arguments: bytes | None, key: str | None
+) -> list[Identity]:
+    """The other digests under which an earlier operation for this call may be recorded."""
+    found = [own]
+    for way in comparison.former:
+        with suppress(ValueError):  # What was once the key argument now holds something else.
+            found.append(identify(way.scope, tool, arguments, key, way.policy, way.veil))
+    # A call that had a key of its own as well is known by its key argument only as a guard.
+    found += [
+        Identity(each.key_digest, each.content, each.key_digest, each.given_key, has_two_keys=True)
+        for each in found
+        if each.given_key is not None and each.key_digest and not each.has_two_keys
+    ]
+    return [each for at, each in enumerate(found) if each not in found[:at]][1:]
+
+
+def matches(stored: str, ours: str) -> bool:
+    """Without the secret that veiled a digest, only what is not redacted can be compared."""
+    if stored == ours or "." not in ours:
+        return stored == ours
+    (outline, secret_id, _), theirs = ours.split("."), stored.split(".")
+    return theirs[0] == outline and theirs[1:2] != [secret_id]
+
+
+def _veiled(prefix: bytes, arguments: bytes, veil: Veil | None) -> str:
+    outline = arguments if veil is None else veil.redacted(arguments) or b""
+    if veil is None or (outline and rawjson.canonical(outline) == arguments):
+        return digest(prefix + arguments)
+    signed = hmac.new(veil.secret, prefix + arguments, sha256).hexdigest()[:32]
+    return f"{digest(prefix + outline)}.{digest(veil.secret)[:8]}.{signed}"
 
 
 def with_key(arguments: bytes | None, key_argument: str, key: str | int) -> bytes:
@@ -88,5 +155,5 @@ def _read_key(value: object) -> str | int | None:
     )
 
 
-def _digest(data: bytes) -> str:
+def digest(data: bytes) -> str:
     return sha256(data).hexdigest()[:32]

@@ -44,6 +44,8 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
     has_repeat_window: bool = False
     has_two_keys: bool = False
     """The fingerprint is the digest of a second explicit key, and is guarded as long as a key."""
+    destination: str | None = None
+    """The id of its `Destination`. None for a read, and from an earlier release."""
 
     sequence: int = 0
     """How many entries of evidence this summary covers."""
@@ -82,6 +84,10 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
     superseded: bool = False
     key_passed_on: bool = False
     """The explicit key now names the operation that follows this one."""
+    refused_for: str | None = None
+    """The other destination to which a repeat was last refused."""
+    sameness: Literal["same", "new"] | None = None
+    """What a person has said of that destination."""
     contradicted: int = 0
     """The evidence that contradicts the settled outcome, or 0."""
     way: str | None = None

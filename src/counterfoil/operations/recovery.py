@@ -1,7 +1,8 @@
 """What becomes of an operation that nobody works on any more, as after a crash.
 
 Any process on the ledger may record this. A pending operation becomes `unconfirmed` if an attempt's
-intent was committed, and `not_executed` if none was. It is looked up, and not sent again.
+intent was committed, and `not_executed` if none was. It is looked up. Only a
+repeat of a `keyed` call sends it again: see `repeats.py`.
 """
 
 from counterfoil.operations.evidence import Evidence, Fact

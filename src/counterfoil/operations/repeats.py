@@ -1,9 +1,10 @@
 """What becomes of a call that has the key or the fingerprint of an earlier operation."""
 
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
 from counterfoil.operations.evidence import Outcome
-from counterfoil.operations.identity import Identity
+from counterfoil.operations.identity import Identity, matches
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Effect, Policy, Treatment
 
@@ -21,6 +22,10 @@ class Step(Enum):
     TELL = auto()
     """Say that it was executed; there is no reply to give."""
     HOLD = auto()
+    RESEND = auto()
+    """Send the same operation again, with the key that its destination knows it by."""
+    REFUSE = auto()
+    """The earlier operation may have gone to another destination."""
     RUN = auto()
 
 
@@ -34,8 +39,31 @@ def is_compared(identity: Identity, effect: Effect, treatment: Treatment) -> boo
     )
 
 
-def is_same_call(earlier: Operation, identity: Identity) -> bool:
-    return (earlier.content or earlier.fingerprint) == identity.content
+def is_same_call(earlier: Operation, identities: Iterable[Identity]) -> bool:
+    content = earlier.content or earlier.fingerprint
+    return any(matches(content, identity.content) for identity in identities)
+
+
+def has_same_arguments(earlier: Operation, identities: Sequence[Identity]) -> bool:
+    """With the key argument, which is no part of a call's content, yet reaches the tool."""
+    identity = identities[0]
+    if not is_same_call(earlier, identities):
+        return False
+    if identity.given_key is not None:
+        return identity.given_key == earlier.destination_key
+    if earlier.destination_key is None:
+        return True
+    return not earlier.has_two_keys and earlier.key_digest in (None, identity.key_digest)
+
+
+def is_recorded_under(earlier: Operation, identity: Identity) -> bool:
+    """Whether the ledger would find it by this identity's key, or else by its fingerprint."""
+    key = None if earlier.key_passed_on else earlier.key_digest
+    if identity.key_digest is not None and not identity.has_two_keys:
+        return key == identity.key_digest
+    if identity.has_two_keys and key in (identity.key_digest, identity.fingerprint):
+        return True
+    return earlier.guarding and matches(earlier.fingerprint, identity.fingerprint)
 
 
 def shares_answer(answers_on_arrival: int, answer_number: int) -> bool:
@@ -98,13 +126,49 @@ def warns_of_similar(earlier: Operation) -> bool:
     return is_write and (earlier.outcome is Outcome.UNCONFIRMED or found_unheard)
 
 
-def is_approved(earlier: Operation, identity: Identity, now: float) -> bool:
-    """A person approved exactly this call within the last day, and it has not been run since."""
+def judge_elsewhere(
+    earlier: Operation, step: Step, destination: str, policy: Policy, now: float, *, keyed: bool
+) -> Step:
+    """`earlier` may have gone to another destination. `step` is what it would mean otherwise.
+
+    Its record can be neither given nor ignored. Without a key, that ends as a hold does.
+    """
+    waited = earlier.refused_for == destination and now - earlier.outcome_at >= policy.hold
+    outwaited = waited and not keyed and earlier.outcome is not Outcome.PENDING
+    return Step.RUN if step is Step.RUN or outwaited else Step.REFUSE
+
+
+def may_resend_for_repeat(
+    earlier: Operation, identities: Sequence[Identity], effect: Effect, policy: Policy, now: float
+) -> bool:
+    """The destination ignores a key that it has seen, so a second copy settles the doubt."""
+    return (
+        earlier.outcome is Outcome.UNCONFIRMED
+        and earlier.effect == effect == "keyed"
+        and earlier.destination_key is not None
+        and now - earlier.created_at < policy.key_lifetime
+        and has_same_arguments(earlier, identities)
+        and not (earlier.superseded or earlier.rounds or earlier.task_id or policy.approve)
+        and (earlier.released or not earlier.halted)
+    )
+
+
+def inherits_key(earlier: Operation, identity: Identity, effect: Effect) -> bool:
+    """If the earlier attempt lands after all, the same key lets the destination see one call."""
+    if earlier.fenced or earlier.destination_key is None:
+        return False
+    in_doubt = earlier.outcome is Outcome.UNCONFIRMED
+    # An approval may stand between the operation in doubt and the one that repeats it.
+    carried = earlier.outcome is Outcome.NOT_EXECUTED and not earlier.attempts
+    return identity.key_digest is not None or (effect == "keyed" and (in_doubt or carried))
+
+
+def is_approved(earlier: Operation, now: float) -> bool:
+    """A person approved it within the last day, and it has not been run since."""
     return (
         earlier.outcome is Outcome.NOT_EXECUTED
         and earlier.released
         and not earlier.superseded
-        and is_same_call(earlier, identity)
         and now - earlier.awaiting_since < REPLAY_WITHIN_S
     )
 

@@ -92,6 +92,8 @@ def _halted(operation: Operation, evidence: Evidence) -> None:
 def _told(operation: Operation, evidence: Evidence) -> None:
     if evidence.ends_wait:
         _leave(operation)
+    if evidence.destination is not None:
+        operation.refused_for, operation.sameness = evidence.destination, evidence.sameness
     # What the caller heard may be older than what another process has recorded since.
     if evidence.outcome is operation.outcome:
         # A JSON-RPC error is passed on unchanged, so it cannot say that the effect is open.
@@ -141,6 +143,8 @@ def _superseded(operation: Operation, evidence: Evidence) -> None:
 
 
 def _dispatched(operation: Operation, evidence: Evidence) -> None:
+    if evidence.for_repeat:
+        operation.stopped = operation.halted = operation.released = False
     operation.attempts += 1
     operation.exposed += 1
     operation.in_flight = True

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from enum import StrEnum
 
 import msgspec
@@ -20,6 +21,9 @@ UNRECORDED = (
     "Note: the tool ran and this is its reply, but the reply is unrecorded because the ledger"
     " failed. Do not repeat the call. Operation {id}."
 )
+
+REDACTED = "Note: values shown as [redacted] were redacted when this reply was stored."
+_IF_A_REPEAT = "If this repeats an earlier call, that one may still have taken effect."
 
 # Enough of a lookup's result or a late error to act on, without flooding the model's context.
 _MAX_QUOTED_CHARACTERS = 4000
@@ -64,6 +68,8 @@ class Answer(msgspec.Struct):
     recorded: bool = True
     """False if the ledger could not store the reply."""
     has_output_schema: bool = False
+    claims_nothing: bool = False
+    """Nothing was sent, but it may repeat a call that was. So no outcome is given."""
 
     def add_note(self, note: str) -> None:
         self.text = f"{self.text} {note}".lstrip()
@@ -76,9 +82,32 @@ def refused(why: object, cause: BaseException | None = None) -> Answer:
 
 def unjudged(why: BaseException | str) -> Answer:
     """A refusal before the ledger could say whether the call repeats another."""
-    answer = refused(why, why if isinstance(why, BaseException) else None)
-    answer.text += " If this repeats an earlier call, that one may still have taken effect."
-    return answer
+    text = f"Not sent. {_sentence(why)} {_IF_A_REPEAT}"
+    cause = why if isinstance(why, BaseException) else None
+    return Answer(Verdict.REFUSED, None, text=text, cause=cause, claims_nothing=True)
+
+
+def unsent(why: Exception | str) -> Answer:
+    """For a limit, or for a ledger that shows no earlier call in this one's way."""
+    return refused(f"{_sentence(why)} {_IF_A_REPEAT}", why if isinstance(why, Exception) else None)
+
+
+def other_destination(earlier: Operation, question: str) -> Answer:
+    text = (
+        f"Not sent: this call repeats operation {earlier.id}, which may have gone to another"
+        f" destination. {question}"
+    )
+    return Answer(Verdict.REFUSED, None, text=text, claims_nothing=True)
+
+
+def destination_question(earlier: Operation, changed: Sequence[str], *, is_function: bool) -> str:
+    command = f"counterfoil ops destination {earlier.id} --as"
+    text = (
+        f"What has changed of '{earlier.server}': {', '.join(changed)}. Only a person can say"
+        f" whether it is still the same place, with `{command} same` or `{command} new`."
+    )
+    names = " A program that gives `counterfoil.open` a name= of its own is never asked."
+    return text + names * is_function
 
 
 def invalid(message: str) -> Answer:

@@ -13,6 +13,7 @@ NO_TEXT = "Done. The tool returned nothing."
 NO_REASON = "Failed: the tool answered with an error, and gave no reason."
 
 _NO_OPERATION = b'{"id":null,"outcome":"not_executed","replayed":false}'
+_NO_CLAIM = b'{"id":null,"outcome":null,"replayed":false}'
 _OWN_META = b',"_meta":{%b:' % rawjson.dumps(OPERATION_META)
 
 
@@ -67,7 +68,7 @@ def _own_reply(answer: Answer) -> Reply | None:
 def _operation_meta(answer: Answer) -> bytes:
     operation = answer.operation
     if operation is None or answer.verdict is Verdict.KEY_CONFLICT:
-        return _NO_OPERATION
+        return _NO_CLAIM if answer.claims_nothing else _NO_OPERATION
     replayed = "true" if answer.replayed else "false"
     flags = replayed if answer.recorded else f'{replayed},"recorded":false'
     return f'{{"id":"{operation.id}","outcome":"{operation.outcome}","replayed":{flags}}}'.encode()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from counterfoil.app.assembly import Assembly, build_server
 from counterfoil.config.errors import ConfigError
-from counterfoil.config.loading import load, read_servers
+from counterfoil.config.loading import load, project_of, read_servers
 from counterfoil.config.policies import PolicyLayer, combine
 from counterfoil.engine import Server
 from counterfoil.operations.policy import ServerPolicy
@@ -26,7 +26,8 @@ Answerer = Callable[[str, bytes], Awaitable[bytes]]
 class AddedServers:
     """pydantic and `mcp` are imported only by the program that adds what needs them."""
 
-    def __init__(self, assembly: Assembly) -> None:
+    def __init__(self, assembly: Assembly, program: str) -> None:
+        self._program = program
         self._assembly = assembly
         self._names: set[str] = set()
         self._functions: dict[str, FunctionSource] = {}
@@ -44,7 +45,7 @@ class AddedServers:
         if name not in config.servers:
             why = config.broken.get(name) or config.skipped.get(name, "it is not an entry")
             raise ConfigError(f"The server '{name}' cannot be added: {why}")
-        self._add(build_server(config.servers[name], config))
+        self._add(build_server(replace(config.servers[name], project=project_of(None)), config))
 
     def add_session(
         self, name: str, session: "Client | ClientSession", policy: Mapping[str, Any] | None
@@ -63,7 +64,7 @@ class AddedServers:
 
         if name not in self._functions:
             self._check_free(name)
-        source = self._functions.get(name) or FunctionSource(name, self.variables)
+        source = self._functions.get(name) or FunctionSource(name, self.variables, self._program)
         tools = tools_by_name(map(as_tool, functions))
         for other in self._functions.values():
             if taken := tools.keys() & other.policies.keys():

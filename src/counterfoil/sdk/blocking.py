@@ -19,7 +19,8 @@ from counterfoil.sdk.opening import LedgerInput, open
 from counterfoil.sdk.operation import Operation
 from counterfoil.sdk.operations import Operations, Resolution
 from counterfoil.sdk.results import ToolResult
-from counterfoil.sdk.tools import FUNCTIONS_SERVER, Tools
+from counterfoil.sdk.tools import Tools
+from counterfoil.sources.function_context import FUNCTIONS_SERVER
 
 
 class BlockingOperations:
@@ -112,9 +113,10 @@ def open_blocking(
     *,
     functions: Iterable[Callable[..., Any]] = (),
     hooks: Hooks | None = None,
+    name: str | None = None,
 ) -> Iterator[BlockingTools]:
     """`open` for a plain `with`. It also works where a loop is running, as in a notebook."""
-    keeper = _Keeper(open(config, ledger, functions=functions, hooks=hooks))
+    keeper = _Keeper(open(config, ledger, functions=functions, hooks=hooks, name=name))
     interrupted = False
     try:
         yield BlockingTools(keeper.enter())

@@ -12,8 +12,8 @@ from counterfoil.sdk.added import AddedServers
 from counterfoil.sdk.home_loop import HomeLoop
 from counterfoil.sdk.hooks import Hooks
 from counterfoil.sdk.inputs import ConfigInput, config_inputs
-from counterfoil.sdk.tools import FUNCTIONS_SERVER, Tools
-from counterfoil.sources.function_context import UsageError
+from counterfoil.sdk.tools import Tools
+from counterfoil.sources.function_context import FUNCTIONS_SERVER, UsageError
 
 LedgerInput: TypeAlias = str | os.PathLike[str] | None
 
@@ -28,20 +28,24 @@ async def open(
     *,
     functions: Iterable[Callable[..., Any]] = (),
     hooks: Hooks | None = None,
+    name: str | None = None,
 ) -> AsyncIterator[Tools]:
     """Run counterfoil in this process.
 
     `config` is an MCP client file, what one would hold, or a list of those. `ledger` is a file
     or a PostgreSQL URL; by default it is the one that the commands use. Leaving gives calls under
     way the config's `drain` time, records those that are unfinished, and ends the servers.
+    `name` keeps the keys of this program's functions apart from other programs', wherever it runs.
     """
     if not isinstance(functions, Iterable):
         raise UsageError("functions takes a list, such as [create_ticket].")
     if not isinstance(hooks, Hooks | None):
         raise UsageError("hooks takes Hooks, such as Hooks(approve=...).")
+    if name is not None and not (isinstance(name, str) and name and name.isprintable()):
+        raise UsageError("name takes a text that is not empty, such as 'mailer'.")
     loaded = load(config_inputs(config))
     async with assemble(loaded, ledger) as assembly:
-        added, home = AddedServers(assembly), HomeLoop(asyncio.get_running_loop())
+        added, home = AddedServers(assembly, name or ""), HomeLoop(asyncio.get_running_loop())
         drain_s = loaded.options.drain
         try:
             if listed := list(functions):

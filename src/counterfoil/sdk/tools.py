@@ -16,13 +16,11 @@ from counterfoil.sdk.hooks import Hooks, Progress
 from counterfoil.sdk.listing import Tool
 from counterfoil.sdk.operations import Operations
 from counterfoil.sdk.results import ToolResult
-from counterfoil.sources.function_context import UsageError
+from counterfoil.sources.function_context import FUNCTIONS_SERVER, UsageError
 from counterfoil.sources.interface import Caller
 
 if TYPE_CHECKING:
     from mcp import Client, ClientSession
-
-FUNCTIONS_SERVER = "python"
 
 
 class Tools:

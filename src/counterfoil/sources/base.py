@@ -6,8 +6,10 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from counterfoil.background import Background
+from counterfoil.operations.destinations import Whereabouts
 from counterfoil.sources.interface import (
     Caller,
+    Listener,
     Reply,
     ServerSigns,
     Source,
@@ -24,6 +26,9 @@ class BaseSource:
 
     account = ""
     _tools: Mapping[str, Tool] | None = None
+
+    def whereabouts(self, tool: str) -> Whereabouts:
+        return Whereabouts()
 
     def is_ready(self, caller: Caller) -> bool:
         return True
@@ -45,6 +50,24 @@ class BaseSource:
 
     def take_restart_notice(self, caller: Caller) -> bool:
         return False
+
+
+class UnsendableAttempt:
+    """Stands in for an attempt that its source failed to prepare."""
+
+    request_id, protocol_version = "unprepared", None
+
+    def __init__(self, listener: Listener, cause: SourceError) -> None:
+        self._listener, self._cause = listener, cause
+
+    def send(self) -> None:
+        self._listener.refused(self._cause, retry=False)
+
+    def cancel(self, reason: str) -> None:
+        """Nothing runs."""
+
+    def abandon(self) -> None:
+        """Nothing is held."""
 
 
 async def try_to_connect(source: Source, caller: Caller, seconds: float | None = None) -> None:

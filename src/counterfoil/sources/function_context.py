@@ -14,6 +14,8 @@ logger = logging.getLogger(__name__)
 
 ReportProgress = Callable[[float, float | None, str | None], None]
 
+FUNCTIONS_SERVER = "python"
+
 
 class UsageError(CounterfoilError, ValueError):
     """The Python API was given something that it cannot use. Nothing was recorded or sent."""

@@ -8,11 +8,18 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from counterfoil import rawjson
+from counterfoil.operations.destinations import Whereabouts
 from counterfoil.operations.policy import PolicyFields
 from counterfoil.sources.base import BaseSource
-from counterfoil.sources.function_context import FunctionError, ToolContext, UsageError
+from counterfoil.sources.function_context import (
+    FUNCTIONS_SERVER,
+    FunctionError,
+    ToolContext,
+    UsageError,
+)
 from counterfoil.sources.function_run import FunctionRun, RunEnd
 from counterfoil.sources.function_tool import KEY_ARGUMENT, FunctionTool
+from counterfoil.sources.function_whereabouts import whereabouts_of
 from counterfoil.sources.interface import Listener, Reply, Tool, ToolRequest
 from counterfoil.sources.mcp.redaction import Redactor
 from counterfoil.sources.threads import call_sync_or_async
@@ -34,11 +41,13 @@ def tools_by_name(tools: Iterable[FunctionTool[..., Any]]) -> dict[str, Function
 class FunctionSource(BaseSource):
     """Each lookup is served as one more tool, which `policies` hides."""
 
-    identity = "python functions"
-
-    def __init__(self, name: str, variables: Mapping[str, contextvars.Context]) -> None:
+    def __init__(
+        self, name: str, variables: Mapping[str, contextvars.Context], program: str = ""
+    ) -> None:
         """`variables` has, by operation id, the context variables of whoever started it."""
         self.name = name
+        self.identity = f"python functions\0{program}" if program else "python functions"
+        self._program = program
         self._variables = variables
         self._functions: dict[str, FunctionTool[..., Any]] = {}
         self._tools: dict[str, Tool] = {}
@@ -57,6 +66,12 @@ class FunctionSource(BaseSource):
     def policies(self) -> dict[str, PolicyFields]:
         """What the functions' authors declared, as the `tools` of a `ServerPolicy`."""
         return {name: tool.policy for name, tool in self._functions.items()}
+
+    def whereabouts(self, tool: str) -> Whereabouts:
+        if tool not in self._functions:
+            return Whereabouts()
+        is_named = bool(self._program) or self.name != FUNCTIONS_SERVER
+        return whereabouts_of(self._functions[tool].function, self._program, is_named=is_named)
 
     def prepare(self, request: ToolRequest, listener: Listener) -> "_FunctionAttempt":
         return _FunctionAttempt(self, request, listener)

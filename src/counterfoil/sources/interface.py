@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 import msgspec
 
 from counterfoil.errors import CounterfoilError
+from counterfoil.operations.destinations import Whereabouts
 from counterfoil.operations.evidence import Evidence, Fact, storable
 from counterfoil.operations.operation import ReplyKind
 from counterfoil.rawjson import Raw
@@ -190,6 +191,9 @@ class Source(Protocol):
     @property
     def account(self) -> str:
         """The account that it acts for, or an empty text."""
+
+    def whereabouts(self, tool: str) -> Whereabouts:
+        """What is known of where this tool's effects go. It does not change."""
 
     def is_ready(self, caller: Caller) -> bool:
         """Whether an attempt can be sent now, without `connect`."""

@@ -20,7 +20,7 @@ from counterfoil.cli.options import by_option, config_option
 from counterfoil.cli.people import people_only
 from counterfoil.engine import Engine, OperationError
 from counterfoil.ledger.interface import History, Query
-from counterfoil.operations.actions import Decision
+from counterfoil.operations.actions import Action, Decision
 from counterfoil.operations.evidence import MEANINGS, Fact, Outcome
 from counterfoil.presentation.advice import outlook
 from counterfoil.presentation.views import view_operation
@@ -204,12 +204,33 @@ async def stop(target: Target, by: str) -> None:
     await target.decide(Decision(action="stop", by=by))
 
 
+@click.command()
+@click.option(
+    "--as",
+    "sameness",
+    required=True,
+    type=click.Choice(["same", "new"]),
+    help="Whether the server still leads to the place that the operation went to.",
+)
+@by_option
+@people_only
+@_with_target
+async def destination(target: Target, sameness: str, by: str) -> None:
+    """Say whether a server whose settings changed is the same destination, or a new one."""
+    action: Action = "same_destination" if sameness == "same" else "new_destination"
+    await target.decide(Decision(action=action, by=by))
+
+
 def _what_was_decided(history: History) -> str:
     *earlier, last = (entry for entry in history.evidence if entry.by is not None)
+    if last.sameness == "same":
+        return "It is the same destination. All the keys and holds from before count there."
+    if last.sameness == "new":
+        return "It is a new destination. No key or hold from before counts there."
     findings = [entry for entry in earlier if entry.kind is Fact.RESOLVED]
     if last.kind is Fact.RESOLVED and findings:
         return f"It was resolved as {findings[-1].outcome} by {findings[-1].by}. Both are kept."
     return _DONE.get(last.kind, "")
 
 
-COMMANDS = (lookup, resolve, release, approve, deny, stop)
+COMMANDS = (lookup, resolve, release, approve, deny, stop, destination)

@@ -12,6 +12,7 @@ from counterfoil.ledger.sqlite.database import Worker, connect, connect_for_writ
 from counterfoil.ledger.sqlite.erasing import empty_log, rewrite
 from counterfoil.ledger.sqlite.files import OpenFiles
 from counterfoil.ledger.sqlite.owners import Owners
+from counterfoil.ledger.sqlite.secret import read_secret
 from counterfoil.ledger.sqlite.sessions import SqliteSessions
 from counterfoil.operations.ids import first_id_at
 from counterfoil.operations.repeats import REPLAY_WITHIN_S
@@ -69,6 +70,9 @@ class SqliteLedger(SqlLedger):
 
     async def is_alive(self, owner: str) -> bool:
         return self.holds(owner) or await self._reader.run(lambda _: self._owners.is_alive(owner))
+
+    async def secret(self, *, create: bool) -> bytes | None:
+        return await self._reader.run(lambda _: read_secret(Path(self.location), create=create))
 
     async def commit(self, changes: Sequence[Change]) -> list[bool]:
         return await self._writer.run(lambda _: self._batches.write(changes))

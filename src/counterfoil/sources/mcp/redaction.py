@@ -67,7 +67,7 @@ def scrub(text: str) -> str:
     return "".join(pieces) + text[position:]
 
 
-def _named(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+def named_arguments(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
     for before, argument in zip(("", *arguments), arguments, strict=False):
         is_value = before.startswith("-") and "=" not in before and not argument.startswith("-")
         yield before if is_value and not before.startswith("--no-") else "", argument
@@ -78,7 +78,7 @@ def scrub_value(name: str, value: str) -> str:
 
 
 def scrub_arguments(arguments: Sequence[str]) -> list[str]:
-    return [scrub_value(option, argument) for option, argument in _named(arguments)]
+    return [scrub_value(option, argument) for option, argument in named_arguments(arguments)]
 
 
 def _secrets_in(settings: Iterable[tuple[str, str]]) -> list[str]:
@@ -104,7 +104,7 @@ class Redactor:
         """Our environment's secrets count too: a server inherits them, or gets them by `${…}`."""
         # PWD and SSH_AUTH_SOCK have a secret's name, and a path as their value.
         ours = [(name, value) for name, value in os.environ.items() if not _is_path(value)]
-        self.secrets = _secrets_in([*settings, *_named(arguments), *ours])
+        self.secrets = _secrets_in([*settings, *named_arguments(arguments), *ours])
 
     def __call__(self, text: str) -> str:
         for secret in self.secrets:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from counterfoil import rawjson
 from counterfoil.background import Background
 from counterfoil.credentials.interface import HeaderProvider
+from counterfoil.operations.destinations import Whereabouts
 from counterfoil.protocols.mcp.requests import with_tasks_extension
 from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.rawjson import Raw
@@ -29,6 +30,7 @@ from counterfoil.sources.mcp.endpoints import Endpoint, StdioEndpoint
 from counterfoil.sources.mcp.exchange import AwaitedReply, Exchange
 from counterfoil.sources.mcp.pool import Pool
 from counterfoil.sources.mcp.status import Description, Health
+from counterfoil.sources.mcp.whereabouts import whereabouts_of
 from counterfoil.wire.messages import encode_notification
 
 REPEATABLE = frozenset(
@@ -58,6 +60,7 @@ class McpSource:
         *,
         credentials: HeaderProvider | None = None,
         account: str = "",
+        project: str = "",
         share: int | None = None,
     ) -> None:
         """`share` is how many connections one principal may hold, in place of the default."""
@@ -65,6 +68,7 @@ class McpSource:
         self.endpoint = endpoint
         self.identity = endpoint.identity
         self.account = account
+        self._project = project
         self.status = Health("idle")
         self.on_status: Callable[[Health], None] | None = None
         self._dialer = Dialer(name, endpoint, credentials)
@@ -79,6 +83,9 @@ class McpSource:
         if self.status.state == "idle" and not self._pool.links:
             with contextlib.suppress(SourceError):
                 self._dialer.start_early()
+
+    def whereabouts(self, tool: str) -> Whereabouts:
+        return whereabouts_of(self.endpoint, self._project)
 
     def is_ready(self, caller: Caller) -> bool:
         link = self._pool.find(caller)

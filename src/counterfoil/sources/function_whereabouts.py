@@ -1,0 +1,29 @@
+"""Tells one program's function from another program's function of the same name."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from counterfoil.operations.destinations import FUNCTION_FILE, Whereabouts
+from counterfoil.operations.identity import digest
+
+
+def whereabouts_of(function: Callable[..., Any], program: str, *, is_named: bool) -> Whereabouts:
+    """A function is known by its file, so that editing or importing it changes nothing.
+
+    `is_named` says that its program or its server has a name, which then stands in for the file.
+    """
+    plain = inspect.unwrap(getattr(function, "func", function))
+    file = getattr(sys.modules.get(getattr(plain, "__module__", "")), "__file__", None)
+    path = Path(file).resolve() if file else None
+    project = str(path or "an interactive session")
+    if is_named:
+        return Whereabouts({}, project, program=program)
+    likeness = ""
+    with suppress(OSError):
+        likeness = digest(os.fsencode(path.name) + path.read_bytes()) if path else ""
+    return Whereabouts({FUNCTION_FILE: project}, project, likeness)
