@@ -113,7 +113,8 @@ async def test_an_unconfirmed_write_is_held_for_its_hold(rig):
     rig.skipped_s = 14 * 60
     held = await node.call()
     assert (held.verdict, len(rig.desk.received)) == ("held", 1)
-    assert f"counterfoil ops release {held.operation.id}" in held.text
+    assert held.operation.id in held.text
+    assert "counterfoil ops" not in held.text
     rig.skipped_s = 16 * 60
     assert (await rig.finished(node.call())).operation.follows == held.operation.id
 

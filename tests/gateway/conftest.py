@@ -38,6 +38,13 @@ class Bench:
             )
         )
 
+    async def serve_client(self, name, *options, **counterfoil):
+        """A gateway that a legacy client of this name has greeted."""
+        gateway = await self.serve(*options, version=None, **counterfoil)
+        gateway.version = LEGACY
+        await gateway.greet(name)
+        return gateway
+
     async def serve_http(self, **counterfoil):
         gateway = await self.serve("--http", "127.0.0.1:0", **counterfoil)
         self.url = await gateway.url()

@@ -1,5 +1,7 @@
 """Elicitation, roots, sampling and the gateway's own questions, between any two eras."""
 
+import re
+
 import pytest
 
 from counterfoil.gateway.directory import Upstream
@@ -140,17 +142,50 @@ async def test_a_person_releases_a_held_repeat_once_or_always(bench, version):
     lost = {"script": ["effect", ["status", 500]]}
     await gateway.call("write", lost)
 
-    for refusal in ({"action": "decline"}, {"action": "accept", "content": {}}, allow("no")):
+    for refusal in ({"action": "decline"}, {"action": "accept", "content": {}}, allow("not sure")):
         (question,), _ = await converse(gateway, lost, refusal)
     assert len(desk.effects) == 1
     choices = question["params"]["requestedSchema"]["properties"]["allow"]["enum"]
-    assert choices == ["no", "once", "always for this tool"]
+    assert choices == [
+        "not sure",
+        "it happened",
+        "it did not",
+        "run it again",
+        "always for this tool",
+    ]
 
+    await converse(gateway, lost, allow("run it again"))
     await converse(gateway, lost, allow("once"))
-    assert len(desk.effects) == 2
+    assert len(desk.effects) == 3
     await converse(gateway, lost, allow("always for this tool"))
     await converse(gateway, lost)
-    assert len(desk.effects) == 4
+    assert len(desk.effects) == 5
+
+
+@pytest.mark.parametrize(
+    ("finding", "outcome", "effects"),
+    [("it happened", "executed", 1), ("it did not", "not_executed", 2)],
+)
+async def test_a_person_sees_the_held_call_and_says_what_happened(bench, finding, outcome, effects):
+    desk = bench.server(scripts={"write": ["effect", ["wait", "reply"]]})
+    policy = {"desk": {"tools": {"write": {"redact": ["pin"]}}}}
+    gateway = await bench.serve(capabilities=ABLE, servers=policy)
+    arguments = {"title": "Café on fire", "pin": "4711"}
+    call = gateway.send_call("write", arguments)
+    await desk.reaches("reply")
+    gateway.cancel(call)
+    await bench.recorded("cancel_sent")
+    desk.configure(scripts={})
+
+    (question,), _ = await converse(gateway, arguments, allow(finding))
+
+    shown = question["params"]["message"]
+    assert re.search(r"(?s)seconds? ago.*Café on fire.*the caller stopped waiting", shown)
+    assert '"4711"' not in shown
+    first = (await bench.histories())[0]
+    assert first.operation.outcome == outcome
+    assert [entry.by for entry in first.evidence if entry.kind == "resolved"] == ["local"]
+    assert len(desk.effects) == effects
 
 
 @pytest.mark.parametrize("version", [LEGACY, MODERN])

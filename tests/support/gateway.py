@@ -152,14 +152,14 @@ class Gateway:
         """The address of a gateway that was started with `--http 127.0.0.1:0`."""
         return (await self.logged(r"http://\S+/mcp"))[0]
 
-    async def greet(self):
+    async def greet(self, client="test"):
         if self.version == MODERN:
             self.greeting = (await self.request("server/discover"))["result"]
             return
         hello = {
             "protocolVersion": self.version,
             "capabilities": self.capabilities,
-            "clientInfo": {"name": "test", "version": "1"},
+            "clientInfo": {"name": client, "version": "1"},
         }
         self.greeting = (await self.request("initialize", hello))["result"]
         self.notify("notifications/initialized")

@@ -86,7 +86,7 @@ PROFILES = (
 
 def profile_named(name: object) -> ClientProfile:
     """By the name in a `clientInfo`, or by its title."""
-    named = (each for each in PROFILES if name in (each.client_name, each.title))
+    named = (each for each in PROFILES if name and name in (each.client_name, each.title))
     return next(named, UNKNOWN_CLIENT)
 
 

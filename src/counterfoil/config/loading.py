@@ -41,6 +41,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     """What was read, and may not do what its writer meant."""
     options: PolicyOptions = PolicyOptions()
+    only: str | None = None
+    """The one server that was asked for, of those that a client has."""
     layers: Mapping[str, Sequence[PolicyLayer]] = {}
     """The policy by server, for servers that a program supplies later."""
     paths: tuple[Path, ...] = ()
@@ -193,6 +195,7 @@ class _Loader:
             skipped=self._skipped,
             notes=tuple(self._notes),
             options=self._name_status_tool(),
+            only=self.only,
             layers=self.layers,
             paths=tuple(paths),
             directory=self.directory,

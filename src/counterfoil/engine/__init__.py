@@ -14,6 +14,7 @@ from counterfoil.engine.engine import wait_for_answer as wait_for_answer
 from counterfoil.engine.journal import Observer as Observer
 from counterfoil.engine.journal import Record as Record
 from counterfoil.engine.naming import Naming as Naming
+from counterfoil.engine.notices import Notices as Notices
 from counterfoil.engine.payloads import reply_to_store as reply_to_store
 from counterfoil.engine.payloads import to_store as to_store
 from counterfoil.engine.server import Server as Server

@@ -2,11 +2,17 @@
 
 from counterfoil.engine.payloads import to_store
 from counterfoil.engine.waiter import Waiter
-from counterfoil.operations.evidence import Evidence, Fact
+from counterfoil.operations.evidence import Evidence, Fact, Outcome
 from counterfoil.operations.operation import Operation
+from counterfoil.presentation.payloads import legible
+from counterfoil.presentation.questions import about_hold
 from counterfoil.sources.interface import Choice
 
 _MAX_ARGUMENT_CHARACTERS_SHOWN = 4000
+_FINDINGS: dict[Choice | None, Outcome] = {
+    "happened": Outcome.EXECUTED,
+    "did not happen": Outcome.NOT_EXECUTED,
+}
 
 
 def standing_release(operation: Operation) -> str:
@@ -24,22 +30,26 @@ class Asking:
         waiter, core, channel = self._waiter, self._waiter.core, self._waiter.call.channel
         by = await core.ledger.note(standing_release(held))
         may_ask = waiter.treatment.policy.on_repeat == "hold" and not self._asked_about_hold
+        choice = None
         if by is None and may_ask and channel is not None:
             self._asked_about_hold = True
-            choice = await channel.ask(
-                f"An identical call to '{held.tool}' on '{held.server}' may already have"
-                f" taken effect (operation {held.id}). Run it again, and risk a duplicate?",
-                offer_always=True,
+            history = await core.ledger.history(held.id)
+            question = about_hold(
+                held, history.evidence if history else [], self._arguments(), core.now()
             )
-            by = waiter.call.caller.principal if choice in ("once", "always") else None
+            choice = await channel.ask(question, offer_always=True)
+            by = None if choice in (None, "no") else waiter.call.caller.principal
             if choice == "always":
                 await core.ledger.set_note(standing_release(held), by)
         if by is None:
             return False
-        release = Evidence(Fact.RELEASED, core.now(), by=by)
+        decision = Evidence(Fact.RELEASED, core.now(), by=by)
+        if outcome := _FINDINGS.get(choice):
+            why = "said so in the client's dialog"
+            decision = Evidence(Fact.RESOLVED, core.now(), outcome=outcome, detail=why, by=by)
         # The person judged the outcome that they were shown, and no other.
         await core.journal.amend(
-            held.id, lambda latest: [release] if latest.outcome is held.outcome else []
+            held.id, lambda latest: [decision] if latest.outcome is held.outcome else []
         )
         return True
 
@@ -48,11 +58,12 @@ class Asking:
         waiter, call = self._waiter, self._waiter.call
         if call.channel is None:
             return None
-        redact = waiter.treatment.policy.redact
-        shown = (to_store(call.arguments or b"{}", redact) or b"(too large)").decode(
-            errors="replace"
-        )
-        if len(shown) > _MAX_ARGUMENT_CHARACTERS_SHOWN:
-            shown = f"{shown[:_MAX_ARGUMENT_CHARACTERS_SHOWN]}... ({len(shown)} characters in all)"
-        question = f"Allow '{call.tool}' on '{waiter.server.name}' to run with {shown}?"
+        question = f"Allow '{call.tool}' on '{waiter.server.name}' to run with {self._arguments()}?"
         return await call.channel.ask(question, offer_always=False)
+
+    def _arguments(self) -> str:
+        call, redact = self._waiter.call, self._waiter.treatment.policy.redact
+        shown = legible(to_store(call.arguments or b"{}", redact) or b"(too large)")
+        if len(shown) > _MAX_ARGUMENT_CHARACTERS_SHOWN:
+            return f"{shown[:_MAX_ARGUMENT_CHARACTERS_SHOWN]}... ({len(shown)} characters in all)"
+        return shown

@@ -1,7 +1,9 @@
 """The status tool. A caller who pressed Stop gets no reply, and learns the outcome here."""
 
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from counterfoil import rawjson
@@ -20,7 +22,7 @@ from counterfoil.sources.interface import Reply
 
 # A model reads the list, so it is kept to what fits comfortably in its context.
 _MAX_LISTED = 20
-_MAX_QUOTED_CHARACTERS = 300
+_QUOTED_CHARACTERS = 300
 
 
 def status_definition(name: str) -> bytes:
@@ -38,70 +40,109 @@ def status_definition(name: str) -> bytes:
     )
 
 
-async def answer_status(engine: Engine, servers: list[Server], call: Call) -> Answer:
-    """A caller sees its own operations on these servers, and nothing of anybody else's."""
+async def answer_status(
+    engine: Engine, servers: list[Server], call: Call, *, other_servers: bool
+) -> Answer:
+    """A caller sees its own operations, and nothing of anybody else's.
+
+    Those on `other_servers` may be another project's, so they come without arguments and reply.
+    """
     principal = call.caller.principal
     scopes = {server.scope(principal) for server in servers}
     arguments = rawjson.loads(call.arguments or b"{}")
     wanted = arguments.get("operation_id") if isinstance(arguments, dict) else None
     if not wanted:
-        reports = [await _report(engine, each) for each in await _recent(engine, principal, scopes)]
+        recent = await recent_operations(engine, principal, scopes)
+        if other_servers:
+            anywhere = await recent_operations(engine, principal, [None])
+            others = [each for each in anywhere if each.scope not in scopes and _is_open(each)]
+            recent = (recent + others)[:_MAX_LISTED]
+        reports = [await _report(engine, each, scopes, _QUOTED_CHARACTERS) for each in recent]
         text = "\n\n".join(report["summary"] for report in reports)
         return _result(
             text or "No recent call was stopped or is unsettled.", {"operations": reports}
         )
     history = await engine.history(str(wanted).strip())
-    if history is None or history.operation.scope not in scopes:
+    operation = history.operation if history else None
+    if operation is None or not (
+        operation.scope in scopes or (other_servers and operation.principal == principal)
+    ):
         return _result(
             f"You have no operation {str(wanted)[:80]!r}. Leave out the id to list yours."
         )
-    if history.operation.outcome is Outcome.UNCONFIRMED:
+    if operation.outcome is Outcome.UNCONFIRMED and operation.scope in scopes:
         with suppress(OperationError):
-            await engine.look_up(history.operation.id)
-    report = await _report(engine, history.operation, whole=True)
+            await engine.look_up(operation.id)
+    report = await _report(engine, operation, scopes, None)
     meta = {"id": report["id"], "outcome": report["outcome"], "replayed": False}
     return _result(report["summary"], {"operations": [report]}, meta)
 
 
-async def _recent(engine: Engine, principal: str, scopes: set[str]) -> list[Operation]:
+async def recent_operations(
+    engine: Engine, principal: str, scopes: Iterable[str | None]
+) -> list[Operation]:
+    """The writes that are unsettled, and then those that were cut short. None is any scope."""
     since = first_id_at(time.time() - REPLAY_WITHIN_S)
     found: dict[str, Operation] = {}
     for scope in scopes:
+        own = partial(Query, principal=principal, scope=scope)
         for query in (
-            Query(outcome=Outcome.UNCONFIRMED, needs_attention=True, scope=scope),
-            Query(outcome=Outcome.PENDING, scope=scope),
-            Query(interrupted=True, principal=principal, scope=scope, after_id=since),
+            own(outcome=Outcome.UNCONFIRMED, needs_attention=True),
+            own(outcome=Outcome.PENDING),
+            own(interrupted=True, after_id=since),
         ):
             found |= {each.id: each for each in await engine.select(query) if each.effect != "read"}
     newest_first = sorted(found.values(), key=lambda operation: operation.id, reverse=True)
     return sorted(newest_first, key=lambda operation: operation.settled)[:_MAX_LISTED]
 
 
-async def _report(engine: Engine, operation: Operation, *, whole: bool = False) -> dict[str, Any]:
+async def summarise(
+    engine: Engine, operation: Operation, characters: int | None
+) -> tuple[Operation, str]:
+    """The operation as it is now, and that in words. `characters` limits what is quoted."""
     answer, history = await engine.recall(operation.id), await engine.history(operation.id)
-    summary = f"Operation {operation.id} is no longer recorded."
-    if answer is not None and answer.operation is not None and history is not None:
-        operation, summary = answer.operation, text_for_model(answer)
-        if answer.verdict is Verdict.REPLY:
-            lead = "Executed" if operation.outcome is Outcome.EXECUTED else "Failed"
-            reply = summary if whole else _shortened(summary)
-            summary = f"{lead}: '{operation.tool}', operation {operation.id}, replied: {reply}"
-        if history.arguments is not None:
-            summary += f"\nArguments: {_shortened(history.arguments.decode(errors='replace'))}"
-    report = {
+    if answer is None or answer.operation is None or history is None:
+        return operation, f"Operation {operation.id} is no longer recorded."
+    operation, summary = answer.operation, text_for_model(answer)
+    if answer.verdict is Verdict.REPLY:
+        lead = "Executed" if operation.outcome is Outcome.EXECUTED else "Failed"
+        reply = _shortened(summary, characters or len(summary))
+        summary = f"{lead}: '{operation.tool}', operation {operation.id}, replied: {reply}"
+    if history.arguments is not None:
+        arguments = history.arguments.decode(errors="replace")
+        summary += f"\nArguments: {_shortened(arguments, characters or _QUOTED_CHARACTERS)}"
+    return operation, summary
+
+
+def _is_open(operation: Operation) -> bool:
+    is_recent = time.time() - operation.outcome_at < REPLAY_WITHIN_S
+    return is_recent and not (operation.settled and operation.told)
+
+
+async def _report(
+    engine: Engine, operation: Operation, scopes: set[str], characters: int | None
+) -> dict[str, Any]:
+    if operation.scope in scopes:
+        operation, summary = await summarise(engine, operation, characters)
+        if operation.outcome is not Outcome.PENDING:
+            engine.note_told(operation, "status tool")
+    else:
+        summary = (
+            f"{operation.outcome.replace('_', ' ').capitalize()}: '{operation.tool}' on another"
+            f" server, '{operation.server}', operation {operation.id}. If you have that server,"
+            " its status tool says more."
+        )
+    return {
         "id": operation.id,
         "server": operation.server,
         "tool": operation.tool,
         "outcome": operation.outcome,
         "summary": summary,
     }
-    if operation.outcome is not Outcome.PENDING:
-        engine.note_told(operation, "status tool")
-    return report
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _MAX_QUOTED_CHARACTERS else f"{text[:_MAX_QUOTED_CHARACTERS]}..."
+def _shortened(text: str, characters: int) -> str:
+    return text if len(text) <= characters else f"{text[:characters]}..."
 
 
 def _result(text: str, structured: object = None, meta: object = None) -> Answer:

@@ -69,6 +69,8 @@ class Toolbox:
         """Why a server's tools were missing from the latest listing, by its name."""
         self.on_late_tools: Callable[[], None] | None = None
         """Called when a server that a listing did not wait for has come up."""
+        self.has_siblings = False
+        """The caller's other servers have gateways of their own, as after `wrap`."""
         self._prefixes: dict[Server, str] = {}
         self._offers: dict[Caller, dict[str, Offer]] = {}
         self._discoveries: dict[tuple[Server, Caller], asyncio.Task[None]] = {}
@@ -113,6 +115,10 @@ class Toolbox:
             self._fail(server, SourceError(f"'{server.name}' has not listed its tools yet"))
         return list(self._index(caller).values())
 
+    def is_late(self, name: str) -> bool:
+        """Whether a tool of this name would be that of a server which is still starting."""
+        return any(name.startswith(self._prefixes[server]) for server in self._late)
+
     def find(self, name: str, caller: Caller) -> Offer | None:
         """The tool on offer under this name, by what has been discovered so far. Makes no I/O."""
         offer = self._offers.get(caller, {}).get(name)
@@ -141,7 +147,8 @@ class Toolbox:
     ) -> None:
         try:
             if call.tool == self.naming.status_tool:
-                deliver(await answer_status(self.engine, self.servers, call))
+                others = self.has_siblings
+                deliver(await answer_status(self.engine, self.servers, call, other_servers=others))
             elif (route := await self._find(call.tool, call.caller)) is None:
                 advice = "List the tools to see those on offer."
                 deliver(answers.invalid(f"Unknown tool: {call.tool[:200]}. {advice}"))

@@ -13,7 +13,15 @@ CAPABILITY_FOR = {ELICIT: "elicitation", SAMPLE: "sampling", "roots/list": "root
 Put = Callable[[str, bytes], Awaitable[bytes]]
 """Puts a request to the caller and returns its result."""
 
-_CHOICES: dict[str, Choice] = {"no": "no", "once": "once", "always for this tool": "always"}
+_APPROVING: dict[str, Choice] = {"no": "no", "once": "once"}
+# A client may preselect the first, so that one decides nothing.
+_ABOUT_HOLD: dict[str, Choice] = {
+    "not sure": "no",
+    "it happened": "happened",
+    "it did not": "did not happen",
+    "run it again": "once",
+    "always for this tool": "always",
+}
 
 
 def require_capability(caller: Caller, method: str) -> None:
@@ -29,14 +37,15 @@ async def ask_person(
     modes = rawjson.loads(caller.capabilities).get("elicitation")
     if not isinstance(modes, dict) or ("url" in modes and "form" not in modes):
         return None
-    offered = [label for label, choice in _CHOICES.items() if offer_always or choice != "always"]
-    field = {"type": "string", "title": "Allow it?", "enum": offered}
+    title, offered = ("Did it happen?", _ABOUT_HOLD) if offer_always else ("Allow it?", _APPROVING)
+    field = {"type": "string", "title": title, "enum": list(offered)}
     form = {"type": "object", "properties": {"allow": field}, "required": ["allow"]}
     try:
         result = await put(ELICIT, rawjson.dumps({"message": question, "requestedSchema": form}))
     except RpcError:
         return None
     match rawjson.loads(result):
-        case {"action": "accept", "content": {"allow": label}} if label in offered:
-            return _CHOICES[label]
+        case {"action": "accept", "content": {"allow": str(label)}}:
+            # Programs that answer for a person have always said "once", about a hold too.
+            return (_APPROVING | offered).get(label, "no")
     return "no"

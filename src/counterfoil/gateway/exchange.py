@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Coroutine
 from typing import Any, Protocol
 
 from counterfoil import rawjson
+from counterfoil.clients import ClientProfile
 from counterfoil.engine import Stoppable, StopReason
 from counterfoil.errors import CounterfoilError
 from counterfoil.gateway.asking import ask_person, require_capability
@@ -38,6 +40,7 @@ class SessionOfExchange(Protocol):
     def track(self, exchange: "Exchange") -> None: ...
     def answered(self, exchange: "Exchange", call: Answered | None) -> None: ...
     def ended(self, exchange: "Exchange") -> None: ...
+    def missed(self) -> None: ...
     async def put(self, exchange: "Exchange", method: str, params: bytes) -> bytes: ...
     async def admit_sampling(self, exchange: "Exchange", params: bytes) -> bytes: ...
 
@@ -56,6 +59,7 @@ class Exchange:
     """
 
     __slots__ = (
+        "began",
         "caller",
         "id",
         "meta",
@@ -63,6 +67,7 @@ class Exchange:
         "modern",
         "outlet",
         "params",
+        "profile",
         "rounds",
         "session",
         "task",
@@ -78,6 +83,7 @@ class Exchange:
         params: Members,
         meta: Members,
         caller: Caller,
+        profile: ClientProfile,
         modern: bool,
         outlet: Outlet,
     ) -> None:
@@ -87,6 +93,8 @@ class Exchange:
         self.params = params
         self.meta = meta
         self.caller = caller
+        self.profile = profile
+        self.began = time.monotonic()
         self.modern = modern
         self.outlet: Outlet | None = outlet
         self.upstream: Upstream | None = None
@@ -145,6 +153,7 @@ class Exchange:
         waiter, self.waiter = self.waiter, None
         if waiter is not None:
             waiter.stop(reason)
+            self.session.missed()
         if self.task is not None:
             self.task.cancel()
         if self.rounds is not None:

@@ -15,6 +15,7 @@ from counterfoil.gateway.params import Callers
 from counterfoil.gateway.rounds import RoundStates
 from counterfoil.gateway.sampling import SamplingGate
 from counterfoil.gateway.tasks import Tasks
+from counterfoil.gateway.telling import Telling
 from counterfoil.gateway.tools import ToolMethods
 from counterfoil.sources.interface import Caller
 from counterfoil.wire.messages import RpcError
@@ -34,15 +35,19 @@ class Gateway:
         tasks = Tasks(self.engine, self.directory, catalog)
         self.callers = self._new_callers()
         self.round_states = RoundStates()
-        self.tools = ToolMethods(assembly.toolbox, self.directory, tasks, self.round_states)
+        self.stopping = asyncio.Event()
+        self.telling = Telling(assembly.toolbox, self.stopping)
+        self.tools = ToolMethods(
+            assembly.toolbox, self.directory, tasks, self.round_states, self.telling
+        )
         self.sampling = SamplingGate()
         self.followers = Followers(self.directory, catalog, self.sampling)
-        self.stopping = asyncio.Event()
         self._methods = Methods(self.tools, tasks, self.followers, self.stopping)
         self._calls: set[Exchange] = set()
         self._others: set[Exchange] = set()
         self._drained: asyncio.Event | None = None
         assembly.toolbox.on_late_tools = self._announce_late_tools
+        assembly.toolbox.has_siblings = assembly.config.only is not None
         assembly.on_change = self.servers_changed
 
     def serve(self, exchange: Exchange) -> None:

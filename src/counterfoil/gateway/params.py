@@ -1,9 +1,11 @@
 """Reads a request's `params` one level deep, and says who is calling."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from counterfoil import rawjson
+from counterfoil.clients import UNKNOWN_CLIENT, ClientProfile, profile_named
 from counterfoil.protocols.mcp import names
 from counterfoil.protocols.mcp.versions import MODERN_VERSIONS
 from counterfoil.rawjson import Raw
@@ -41,6 +43,14 @@ def text_of(members: Mapping[str, Raw], name: str) -> str:
     if not isinstance(text, str):
         raise RpcError(INVALID_PARAMS, f"'{name}' must be a string.")
     return text
+
+
+@lru_cache(64)
+def profile_of(client_info: bytes) -> ClientProfile:
+    try:
+        return profile_named(rawjson.loads(rawjson.members(client_info)["name"]))
+    except (ValueError, KeyError):
+        return UNKNOWN_CLIENT
 
 
 def require_envelope(meta: Members) -> None:

@@ -9,12 +9,13 @@ import itertools
 import logging
 
 from counterfoil import rawjson
+from counterfoil.clients import UNKNOWN_CLIENT
 from counterfoil.gateway.codes import caller_gone
 from counterfoil.gateway.exchange import Exchange
 from counterfoil.gateway.following import SessionFollower
 from counterfoil.gateway.gateway import Gateway
 from counterfoil.gateway.outlet import Answered, Batch, Outlet
-from counterfoil.gateway.params import Members, object_of, value_of
+from counterfoil.gateway.params import Members, object_of, profile_of, value_of
 from counterfoil.gateway.rounds import Rounds
 from counterfoil.protocols.mcp import names
 from counterfoil.protocols.mcp.versions import LATEST_LEGACY, negotiate_legacy
@@ -42,6 +43,8 @@ class McpSession:
         self.outlet = outlet
         self.name = name
         self.caller: Caller | None = None
+        self.profile = UNKNOWN_CLIENT
+        self._discovery: Exchange | None = None
         self.initialized = asyncio.Event()
         self.open: dict[RequestId, Exchange] = {}
         self._answered: dict[RequestId, Answered] = {}
@@ -82,11 +85,15 @@ class McpSession:
         try:
             if modern:
                 caller = self.gateway.callers.modern(self.principal, meta)
+                if names.CLIENT_INFO in meta or self.outlet is None:
+                    self.profile = profile_of(bytes(meta.get(names.CLIENT_INFO, b"")))
             elif self.caller is None or method == "initialize":
                 caller = self._meet(method, params)
             else:
                 caller = self.caller
-            exchange = Exchange(self, request_id, method, params, meta, caller, modern, outlet)
+            exchange = Exchange(
+                self, request_id, method, params, meta, caller, self.profile, modern, outlet
+            )
             if modern and "requestState" in params:
                 rounds = self.gateway.round_states.redeem(exchange)
                 if rounds is not None:
@@ -94,6 +101,7 @@ class McpSession:
         except RpcError as error:
             outlet.finish(messages.encode_error(request_id, error.body), error.code)
             return None
+        self._discovery = exchange if method == "server/discover" else None
         self.track(exchange)
         self.gateway.serve(exchange)
         return exchange
@@ -104,6 +112,10 @@ class McpSession:
         version = negotiate_legacy(value_of(hello, "protocolVersion") or LATEST_LEGACY)
         declared = hello.get("capabilities")
         caller = self.gateway.callers.make(self.principal, version, declared, self.name)
+        if "clientInfo" in hello:
+            self.profile = profile_of(bytes(hello["clientInfo"]))
+        if self._discovery is not None and method == "initialize":
+            self._fall_back(self._discovery, caller)
         if method != "ping" and caller != self.caller:
             self.caller, followers = caller, self.gateway.followers
             follower = SessionFollower(
@@ -111,6 +123,14 @@ class McpSession:
             )
             followers.replace(self, follower)
         return caller
+
+    def _fall_back(self, discovery: Exchange, caller: Caller) -> None:
+        """The client gave up on `server/discover`. It keeps the servers that this started."""
+        if discovery.outlet is not None:
+            discovery.fail(RpcError(messages.METHOD_NOT_FOUND, "initialize has replaced it.").body)
+            discovery.stop()
+        for upstream in self.gateway.directory.upstreams:
+            upstream.source.hand_over(discovery.caller, caller)
 
     def track(self, exchange: Exchange) -> None:
         if self.outlet is not None:
@@ -129,6 +149,9 @@ class McpSession:
 
     def ended(self, exchange: Exchange) -> None:
         self.gateway.ended(exchange)
+
+    def missed(self) -> None:
+        self.gateway.telling.notices.expect(self.principal)
 
     async def put(self, exchange: Exchange, method: str, params: bytes) -> bytes:
         if not exchange.modern:
@@ -165,18 +188,20 @@ class McpSession:
 
     def _on_cancelled(self, message: Message) -> None:
         try:
-            request_id = value_of(object_of(message.params, "params"), "requestId")
+            params = object_of(message.params, "params")
+            request_id, reason = value_of(params, "requestId"), value_of(params, "reason")
         except RpcError:
             return
         if type(request_id) not in (int, str, float):
             return
-        target = (
-            self.open.get(request_id)
-            or self._answered.pop(request_id, None)
-            or self._answered_before.pop(request_id, None)
-        )
-        if target is not None:
-            target.stop("stop")
+        if request_id in self.open:
+            self.open[request_id].stop("stop")
+            return
+        call = self._answered.pop(request_id, None) or self._answered_before.pop(request_id, None)
+        habit = self.profile.cancels_answered_calls_with
+        if call is not None and not (habit and str(reason).startswith(habit)):
+            call.stop("stop")
+            self.missed()
 
     def _on_unreadable(self, problem: Unreadable, outlet: Outlet) -> None:
         error = problem.as_error()

@@ -14,6 +14,7 @@ from counterfoil.gateway.params import MAX_CALLERS, Members, text_of, value_of
 from counterfoil.gateway.relay import result
 from counterfoil.gateway.rounds import RoundStates
 from counterfoil.gateway.tasks import Tasks
+from counterfoil.gateway.telling import Telling
 from counterfoil.presentation.answers import Answer, Verdict
 from counterfoil.presentation.results import OPERATION_META, mcp_reply
 from counterfoil.protocols.mcp.headers import Mirrors, mirrors_of
@@ -29,10 +30,16 @@ _TRACEPARENT = re.compile(rb'"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-'
 
 class ToolMethods:
     def __init__(
-        self, toolbox: Toolbox, directory: Directory, tasks: Tasks, round_states: RoundStates
+        self,
+        toolbox: Toolbox,
+        directory: Directory,
+        tasks: Tasks,
+        round_states: RoundStates,
+        telling: Telling,
     ) -> None:
         self._round_states = round_states
         self._toolbox = toolbox
+        self._telling = telling
         self._directory = directory
         self._tasks = tasks
         self._listed: dict[Caller, dict[str, Offer]] = {}
@@ -111,6 +118,8 @@ class ToolMethods:
     def _deliver(self, exchange: Exchange, number: int, answer: Answer) -> None:
         is_error, body = mcp_reply(answer)
         reply, operation = answer.reply, answer.operation
+        if operation is not None and not operation.settled:
+            exchange.session.missed()
         if is_error:
             exchange.fail(body)
             return
@@ -124,13 +133,18 @@ class ToolMethods:
                 )
         if exchange.modern or b'"resultType"' in body:  # within the legacy era it passes unparsed
             body = result_for(exchange.caller.protocol_version, "tools/call", body)
+        if answer.text:
+            body = self._telling.made_visible(exchange, body, answer)
         if (
             answer.verdict is not Verdict.REPLY
             and "task" in exchange.params
             and not exchange.modern
         ):
-            body = self._tasks.own.start(exchange.caller.principal, body)
-        exchange.end(body, False)
+            exchange.end(self._tasks.own.start(exchange.caller.principal, body), False)
+        elif operation is None or (reply is not None and reply.kind == "task"):
+            exchange.end(body, False)
+        else:
+            self._telling.send(exchange, body, operation)
 
     async def _on_question(self, exchange: Exchange, number: int, body: bytes) -> Reply | None:
         try:

@@ -10,8 +10,11 @@ from counterfoil.operations.policy import Effect, Treatment
 # The first attempt and two resends.
 MAX_ATTEMPTS = 3
 
-StopReason = Literal["stop", "timeout", "disconnect", "dropped", "shutdown"]
-"""Why a caller stopped waiting. `dropped` is a closed HTTP stream, which may be reissued."""
+StopReason = Literal["stop", "timeout", "disconnect", "dropped", "shutdown", "presumed"]
+"""Why a caller stopped waiting. `dropped` is a closed HTTP stream, which may be reissued.
+
+`presumed` is a reply so slow that a client which never says so may have stopped waiting.
+"""
 
 
 class Situation(Protocol):

@@ -131,13 +131,13 @@ def replayed(
     if keyed:
         anew = "use a new key"
     elif policy.repeat_window is not None and age_s < policy.repeat_window:
-        anew = f"use a new key, or {_after(policy.repeat_window - age_s, operation)}"
+        anew = f"use a new key, or {_after(policy.repeat_window - age_s)}"
     else:
         anew = "make the same call once more"
     lead = "Already executed" if reply.kind == "result" else "Already failed"
     text = (
         f"{lead}: the tool did not run again. This is the answer to the identical call of"
-        f" {_span(age_s)} ago, operation {operation.id}. To run it anew, {anew}."
+        f" {span(age_s)} ago, operation {operation.id}. To run it anew, {anew}."
     )
     return Answer(Verdict.REPLAYED, operation, reply, text, replayed=True)
 
@@ -149,9 +149,9 @@ def held(operation: Operation, policy: Policy, now: float, reply: Reply | None =
     if policy.on_repeat == "warn" or age_s >= policy.hold:
         then = "If you are sure that it should run, make the same call once more."
     else:
-        then = f"To run it anyway, {_after(policy.hold - age_s, operation)}."
+        then = f"To run it anyway, {_after(policy.hold - age_s)}."
     text = (
-        f"Unconfirmed: an identical call {_span(age_s)} ago may or may not have taken effect, so"
+        f"Unconfirmed: an identical call {span(age_s)} ago may or may not have taken effect, so"
         f" this one was held and the tool did not run again. Operation {operation.id}."
         f" Do not reword the call to get around this. Check whether it took effect, or ask the"
         f" user. {then}"
@@ -232,8 +232,8 @@ def settled_earlier(
     elif operation.answered or policy.on_repeat == "warn" or age_s >= policy.hold:
         anew = "make the same call once more"
     else:
-        anew = _after(policy.hold - age_s, operation)
-    answer.text += f" This has been known for {_span(age_s)}. To run it anew, {anew}."
+        anew = _after(policy.hold - age_s)
+    answer.text += f" This has been known for {span(age_s)}. To run it anew, {anew}."
     return answer
 
 
@@ -279,12 +279,7 @@ def _standing(operation: Operation) -> tuple[Verdict, str, str]:
         return Verdict.RUNNING, lead, "Check its status later. Do not start it another way."
     if operation.awaiting == "approval":
         lead = f"Not executed: {tool} needs a person's approval."
-        how = f"`counterfoil ops release {operation.id}` or the console"
-        return (
-            Verdict.NOT_EXECUTED,
-            lead,
-            f"Ask the user to approve it with {how}, then call again.",
-        )
+        return Verdict.NOT_EXECUTED, lead, "Tell the user, and call again once they have given it."
     if operation.outcome is Outcome.NOT_EXECUTED:
         lead = f"Not executed: {tool} did not take effect."
         return Verdict.NOT_EXECUTED, lead, "Calling it again will not make a duplicate."
@@ -297,12 +292,13 @@ def _standing(operation: Operation) -> tuple[Verdict, str, str]:
     return Verdict.UNCONFIRMED, lead, advice
 
 
-def _after(wait_s: float, operation: Operation) -> str:
-    release = f"have a person run `counterfoil ops release {operation.id}`"
-    return release if wait_s == math.inf else f"wait {_span(wait_s)} or {release}"
+def _after(wait_s: float) -> str:
+    """It names no command, since a model that has a shell would run it."""
+    release = "ask the user, who alone can release it"
+    return release if wait_s == math.inf else f"wait {span(wait_s)} or {release}"
 
 
-def _span(seconds: float) -> str:
+def span(seconds: float) -> str:
     for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * size:
             return f"{round(seconds / size)} {unit}"

@@ -32,7 +32,7 @@ def mcp_reply(answer: Answer) -> tuple[bool, bytes]:
         return False, reply.body
     body = reply.body
     if answer.text and answer.verdict is not Verdict.NOT_EXECUTED:
-        body = _with_text(body, answer.text, leading=answer.replayed)
+        body = with_text(body, answer.text, leading=answer.replayed)
     return False, _with_meta(body, _operation_meta(answer))
 
 
@@ -86,7 +86,7 @@ def _with_meta(body: bytes, operation: bytes) -> bytes:
     return rawjson.dumps({**members, "_meta": {**meta, OPERATION_META: Raw(operation)}})
 
 
-def _with_text(body: bytes, text: str, *, leading: bool) -> bytes:
+def with_text(body: bytes, text: str, *, leading: bool) -> bytes:
     try:
         members = rawjson.members(body)
         theirs = rawjson.elements(members.get("content", b"[]"))

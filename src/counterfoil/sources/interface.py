@@ -44,7 +44,8 @@ class Caller(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     """Names the caller's own stateful connection, if the door has several."""
 
 
-Choice = Literal["once", "always", "no"]
+Choice = Literal["once", "always", "no", "happened", "did not happen"]
+"""Only `once` and `no` answer a question that is not about a hold."""
 
 
 class Channel(Protocol):

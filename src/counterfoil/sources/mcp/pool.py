@@ -60,6 +60,11 @@ class Pool:
         """The caller's link, made if need be. Raises `SourceError` if there is no room."""
         return self.find(caller) or self._add(caller)
 
+    def hand_over(self, earlier: Caller, caller: Caller) -> None:
+        link = self.find(earlier) or self.get(caller)
+        link.caller = caller
+        self._by_caller[earlier] = self._by_caller[caller] = link
+
     def watch(self, caller: Caller, channel: Channel) -> Callable[[], None]:
         seat = _seat(caller)
         self._watchers.setdefault(seat, []).append(channel)

@@ -196,6 +196,11 @@ class McpSource:
         link = self._pool.get(caller)
         await link.interests.set_log_level(level, *await link.connect())
 
+    def hand_over(self, earlier: Caller, caller: Caller) -> None:
+        """The same client has greeted us anew, in another era. Its server is not started again."""
+        with contextlib.suppress(SourceError):  # Its next request meets the same failure.
+            self._pool.hand_over(earlier, caller)
+
     async def release(self, caller: Caller) -> None:
         """The caller's session has ended. Its connection closes once no call is running on it."""
         self._pool.release(caller)
