@@ -161,7 +161,7 @@ def held(operation: Operation, policy: Policy, now: float, reply: Reply | None =
 
 def similar(earlier: Operation, found: Reply | None, now: float) -> Answer:
     """The call was not sent, because it looks like `earlier` in other words."""
-    when = f"a similar call {_span(max(0.0, now - earlier.created_at))} ago"
+    when = f"a similar call {span(max(0.0, now - earlier.created_at))} ago"
     again = "If this call is a different one, or should run anyway, make it once more."
     if earlier.outcome is Outcome.EXECUTED:
         what = (
