@@ -1,0 +1,47 @@
+"""What must hold in every client. Each has a file of its own, so that workers share them out."""
+
+import pytest
+
+from tests.clients import scenarios
+from tests.clients.rig import Rig
+from tests.support.upstream import eventually
+
+
+class EveryClient:
+    program = None
+
+    @pytest.fixture
+    async def rig(self, tmp_path):
+        async with Rig(self.program, tmp_path) as rig:
+            yield rig
+
+    @pytest.mark.parametrize("name", ["interrupt", "kill", "escape"])
+    async def test_a_retry_makes_no_second_ticket(self, rig, name):
+        tickets, seen = await getattr(scenarios, name)(rig)
+
+        assert tickets == ["A"]
+        assert "did not run again" in seen
+        assert "counterfoil ops" not in seen
+
+    async def test_deliberate_repeats_run(self, rig):
+        tickets, seen = await scenarios.deliberate_repeats(rig)
+
+        assert tickets == ["A", "B", "A", "A"]
+        assert "did not run again" not in seen
+
+    async def test_after_a_timeout_the_model_is_told_and_its_retry_is_not_run(self, rig):
+        desk, agent = await scenarios.begin_slow_write(rig, timeout_s=scenarios.TIMEOUT_SECONDS)
+        await agent.result()
+        await eventually(lambda: desk.received("notifications/cancelled"))
+        assert "may or may not have taken effect" in await agent.call("desk", "read")
+
+        desk.open("reply")
+        while "executed" not in await rig.counterfoil("ops", "list", "--tool", "write"):
+            pass
+
+        assert "Ticket 7 is open" in await agent.call("desk", "read")
+        assert "earlier call" not in await agent.call("desk", "read")
+        repeat = await agent.call("desk", "write", title="A")
+        assert "did not run again" in repeat
+        assert "Ticket 7 is open" in repeat or '"title":"A"' in repeat
+        assert [effect["tool"] for effect in desk.effects].count("write") == 1
