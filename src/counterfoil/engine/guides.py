@@ -78,7 +78,7 @@ class Guide:
     def fit(self) -> "Fit | None":
         if self.recipe is None or not self.treatment.has_recipe:
             return None
-        wanted = {look.tool for rule in self.recipe.rules(self._name) for look in rule.looks()}
+        wanted = {look.tool for rule in self.recipe.rules(self._name) for look in rule.all_looks()}
         usable = [name for name in wanted if _may_be_called(self._server_policy.for_tool(name))]
         tools = [self._tools[name] for name in (self._name, *usable) if name in self._tools]
         schemas = {tool.name: rawjson.loads(tool.definition).get("inputSchema") for tool in tools}

@@ -117,12 +117,12 @@ def _before(history: History) -> Before | None:
 
 
 async def _rivals(core: Core, reader: Reader, ours: History, search: Search) -> list[Rival]:
-    operation, rivals = ours.operation, []
+    operation, rivals, tools = ours.operation, [], {read.tool for read in search.reads}
     sent_at = intent[1].at if (intent := _intent(ours)) else operation.created_at
     async for other in _others(core, operation):
         guide = reader.server.guide(other.tool, reader.caller)
         rules = guide.fit.rules if guide.fit is not None else ()
-        if not any(rule.lookup and rule.lookup.tool == search.look.tool for rule in rules):
+        if not any(look.tool in tools for rule in rules for look in rule.all_looks()):
             continue
         settle_after = guide.treatment.policy.settle_after
         if not may_have_interfered(other, operation, settle_after):

@@ -117,10 +117,12 @@ class Recipe:
             return Fit((), f"it has no argument '{lacking[0]}', which the recipe uses")
         fitting, problem = [], ""
         for rule in rules:
-            for key in ("fence", "stamp", "lookup"):
+            for key in ("fence", "stamp", "also", "lookup"):
                 look = getattr(rule, key)
                 if look is not None and (misfit := _misfit(look, schemas)):
-                    rule, problem = replace(rule, **{key: None}), misfit
+                    # A lookup is not safe without the second one that checks it.
+                    unused = ("also", "lookup") if key == "also" else (key,)
+                    rule, problem = replace(rule, **dict.fromkeys(unused)), misfit
             fitting.append(rule)
         return Fit(tuple(fitting), problem)
 

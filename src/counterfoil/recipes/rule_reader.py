@@ -21,7 +21,7 @@ _OF_A_LIST = ("records", "match", "page", "newest_first", "complete")
 # For each way to look: the keys that it must have, and all that it may have.
 _KEYS: dict[Way, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "before_after": (("records", "id", "match"), (*_OF_A_LIST, "each", "id", "rising")),
-    "read_back": (("state", "holds"), ("each", "state", "holds", "complete")),
+    "read_back": (("state", "holds"), ("each", "state", "holds", "no_op_if_held", "complete")),
     "stamp": (("argument", "text", "records", "match"), (*_OF_A_LIST, "argument", "text")),
     "fence": (
         ("argument", "text", "holds", "fenced"),
@@ -84,7 +84,7 @@ class RuleReader:
 
     def _rule(self, keys: Table, place: tuple[str, ...], *, may_be_partial: bool = False) -> Rule:
         looks: dict[str, Look | None] = {}
-        for name in ("lookup", "stamp", "fence"):
+        for name in ("lookup", "also", "stamp", "fence"):
             with _under(*place, name):
                 looks[name] = self._look(name, keys.get(name) or {}, may_be_partial)
         rule = Rule(**{**keys, **looks})
@@ -171,6 +171,7 @@ def _readers(place: str) -> dict[str, Callable[[Any], Any]]:
         "define": define,
         "reply": lambda table: read_object(table, reply),
         "lookup": look("lookup", "before_after", "read_back"),
+        "also": look("also", "before_after", "read_back"),
         "stamp": look("stamp", "stamp"),
         "fence": look("fence", "fence"),
     }
@@ -192,6 +193,6 @@ def _read_page(value: object) -> int:
 
 _PLAIN: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("tool", "argument", "text", "needs"), read_name),
-    **dict.fromkeys(("rising", "newest_first"), read_flag),
+    **dict.fromkeys(("rising", "newest_first", "no_op_if_held"), read_flag),
     "page": _read_page,
 }

@@ -35,6 +35,7 @@ class Look(msgspec.Struct, frozen=True, kw_only=True):
 
     state: Expression | None = None
     holds: Expression | None = None
+    no_op_if_held: bool = False
     fenced: Expression | None = None
 
     argument: str = ""
@@ -66,12 +67,17 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
     define: Mapping[str, Expression] = {}
     reply: Mapping[Reading, Expression] = {}
     lookup: Look | None = None
+    also: Look | None = None
+    """A second lookup, which must agree with the first."""
     stamp: Look | None = None
     fence: Look | None = None
     why: str = ""
 
     def looks(self) -> list[Look]:
         return [look for look in (self.lookup, self.stamp, self.fence) if look is not None]
+
+    def all_looks(self) -> list[Look]:
+        return [*self.looks(), self.also] if self.also else self.looks()
 
     def applies_to(self, arguments: Mapping[str, Any]) -> bool:
         with suppress(ReadError):
@@ -91,7 +97,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
     def arguments_used(self) -> set[str]:
         """The names of the write's arguments that it reads. Raises for an unknown `$name`."""
         expressions = [*self.reply.values(), *([self.when] if self.when else [])]
-        for look in self.looks():
+        for look in self.all_looks():
             expressions += look.expressions()
         reached = (each for top in expressions for each in reach(top, self.define))
         stamped = (look.argument.partition(".")[0] for look in self.looks() if look.argument)

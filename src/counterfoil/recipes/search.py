@@ -6,7 +6,7 @@ what it stores. Whatever is left over is open.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -58,6 +58,14 @@ class Rival(msgspec.Struct, frozen=True):
     """The records that a lookup has credited to it."""
 
 
+class _Part(NamedTuple):
+    """One thing to look for: the call's effect, or that of one item of its batch."""
+
+    look: Look
+    item: Any
+    read: Read
+
+
 class Search:
     """Raises `ReadError`, here and in each method, if the recipe or an answer gives no way on."""
 
@@ -68,11 +76,9 @@ class Search:
         self.changes = look.stamp(arguments, key) if look.argument else {}
         """The arguments that are sent in a new form, for a stamp or a fence."""
         scope = Scope(rule.define, **self._values)
-        self._items = [None] if look.each is None else scope.value(look.each)
-        if not isinstance(self._items, list) or not 0 < len(self._items) <= MAX_ITEMS:
-            raise ReadError(f"the call has no items to look for, or more than {MAX_ITEMS}")
-        self._read_of = [_read(look, scope.having(item=item)) for item in self._items]
-        self.reads = list({digest(read): read for read in self._read_of}.values())
+        self._looks = [look, rule.also] if rule.also and look is rule.lookup else [look]
+        self._parts = [part for each in self._looks for part in _parts(each, scope)]
+        self.reads = list({digest(part.read): part.read for part in self._parts}.values())
         if len(self.reads) > MAX_READS:
             raise ReadError(f"the call would need more than {MAX_READS} reads")
 
@@ -99,13 +105,24 @@ class Search:
             return _judge_stamp(sights[0])
         if before is None or not self.can_use(before):
             raise ReadError("there is no read from before the call to compare with")
+        theirs = [
+            [claim for rival in rivals for claim in _claims(rival, read, answer)]
+            for read, answer in zip(self.reads, answers, strict=True)
+        ]
+        parts = list(zip(self._parts, sights, before.items, strict=True))
         findings: list[Conclusion] = []
-        for read, answer in zip(self.reads, answers, strict=True):
-            items = zip(self._read_of, sights, before.items, strict=True)
-            ours = [(sight, seen) for each, sight, seen in items if each == read]
-            theirs = [each for rival in rivals for each in _claims(rival, read, answer)]
-            judge = _judge_states if self.look.way == "read_back" else _judge_records
-            findings += judge(ours, theirs)
+        for look in self._looks:
+            own = [(part.read, sight, seen) for part, sight, seen in parts if part.look is look]
+            judge = _judge_states if look.way == "read_back" else _judge_records
+            judged: list[Conclusion] = []
+            for read, claims in zip(self.reads, theirs, strict=True):
+                judged += judge(
+                    [(sight, seen) for each, sight, seen in own if each == read], claims
+                )
+            if not judged and look is self.look:
+                return _judge_held([(sight, seen) for _, sight, seen in own])
+            # A second lookup that held before the call confirms nothing.
+            findings += judged or [Conclusion("absent", "the state is as before")]
         return _together(findings)
 
     def can_use(self, before: Before | None) -> bool:
@@ -124,22 +141,24 @@ class Search:
         """How the items that use this read see an answer. With no read before, all of it is new."""
         scope = Scope(self._definitions, **self._values, answer=answer)
         known = self.can_use(before)
-        for position, item in enumerate(self._items):
-            if self._read_of[position] == read:
+        for position, part in enumerate(self._parts):
+            if part.read == read:
                 seen = before.items[position] if before and known else Seen()
-                yield Sight(self.look, scope.having(item=item)), seen
+                yield Sight(part.look, scope.having(item=part.item)), seen
 
     def _sights(self, answers: Sequence[ServerReply]) -> list[Sight]:
         scope = Scope(self._definitions, **self._values)
         return [
-            Sight(self.look, scope.having(item=item, answer=answers[self.reads.index(read)]))
-            for item, read in zip(self._items, self._read_of, strict=True)
+            Sight(look, scope.having(item=item, answer=answers[self.reads.index(read)]))
+            for look, item, read in self._parts
         ]
 
     def _digest(self) -> str:
-        look = self.look
-        sources = [each and each.source for each in (look.records, look.id, look.state)]
-        return digest([self._read_of, sources, look.rising])
+        ways = [
+            [look.rising, *(each and each.source for each in (look.records, look.id, look.state))]
+            for look in self._looks
+        ]
+        return digest([[part.read for part in self._parts], ways])
 
 
 class _Claim(msgspec.Struct, frozen=True):
@@ -154,6 +173,13 @@ class _Claim(msgspec.Struct, frozen=True):
         if self.rival.proofs:
             return set(self.rival.proofs)
         return {_proof(self.sight, at) for at in self.sight.matching(self.sight.unseen(self.seen))}
+
+
+def _parts(look: Look, scope: Scope) -> list[_Part]:
+    items = [None] if look.each is None else scope.value(look.each)
+    if not isinstance(items, list) or not 0 < len(items) <= MAX_ITEMS:
+        raise ReadError(f"the call has no items to look for, or more than {MAX_ITEMS}")
+    return [_Part(look, item, _read(look, scope.having(item=item))) for item in items]
 
 
 def _read(look: Look, scope: Scope) -> Read:
@@ -213,6 +239,16 @@ def _judge_states(ours: list[tuple[Sight, Seen]], theirs: list[_Claim]) -> Itera
             yield Conclusion("absent" if sight.is_complete() else "open", "the state is as before")
 
 
+def _judge_held(ours: list[tuple[Sight, Seen]]) -> Conclusion:
+    """Deleting what is already gone has no effect, whether the call arrived or not."""
+    if all(
+        sight.look.no_op_if_held and sight.seen() == seen and sight.is_complete()
+        for sight, seen in ours
+    ):
+        return Conclusion("absent", "the wanted state held before, so the call had nothing to do")
+    return Conclusion("open", "the wanted state held before the call, so it shows nothing")
+
+
 def _judge_records(ours: list[tuple[Sight, Seen]], theirs: list[_Claim]) -> Iterator[Conclusion]:
     claims = [(claim.rival, claim.candidates()) for claim in theirs]
     contested = {proof for _, candidates in claims for proof in candidates}
@@ -260,8 +296,6 @@ def _judge_absence(sight: Sight, seen: Seen, explained: set[str]) -> Conclusion:
 
 def _together(findings: list[Conclusion]) -> Conclusion:
     """The finding for a whole call, from those of its items."""
-    if not findings:
-        return Conclusion("open", "the wanted state held before the call, so it shows nothing")
     found = [finding for finding in findings if finding.verdict == "found"]
     if not found:
         return next((each for each in findings if each.verdict == "open"), findings[0])

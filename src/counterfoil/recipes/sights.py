@@ -39,7 +39,7 @@ class Sight:
     """`scope` has the read's answer, and the call's arguments and item. Raises `ReadError`."""
 
     def __init__(self, look: Look, scope: Scope) -> None:
-        self._look = look
+        self.look = look
         missing = scope.holds(look.missing)
         if not missing and (scope.get("error") or scope.holds(look.error)):
             raise ReadError(f"'{look.tool}' answered with an error")
@@ -55,22 +55,22 @@ class Sight:
         self.full = look.page is not None and len(self.records) >= look.page
 
     def seen(self) -> Seen:
-        if self._look.way == "read_back":
+        if self.look.way == "read_back":
             return Seen(state=digest(self._scope.get("state")), held=self.holds())
-        if self._look.rising:
+        if self.look.rising:
             return Seen(highest=max(self.ids, default=None))
         return Seen(ids=tuple(self.ids), full=self.full)
 
     def holds(self) -> bool:
-        return self._scope.holds(self._look.holds)
+        return self._scope.holds(self.look.holds)
 
     def is_fenced(self) -> bool:
-        return self._scope.holds(self._look.fenced)
+        return self._scope.holds(self.look.fenced)
 
     @cached_property
     def ids(self) -> list[Any]:
         """For each record its number where ids rise, and otherwise a digest."""
-        look = self._look
+        look = self.look
         if look.id is None:
             return [digest(record) for record in self.records]
         if len(self.records) > MAX_RECORDS and not look.rising:
@@ -83,7 +83,7 @@ class Sight:
 
     def unseen(self, before: Seen) -> list[int]:
         """The positions of the records that the read before did not show, counting repeats."""
-        if self._look.rising:
+        if self.look.rising:
             highest = before.highest
             return [at for at, each in enumerate(self.ids) if highest is None or each > highest]
         left, unseen = Counter(before.ids), []
@@ -97,29 +97,35 @@ class Sight:
         """Those of `unseen` that were surely not there before.
 
         When a record of a full page is deleted, an older one moves up onto the page. So beside a
-        full page, a record is new only if it stands above one that was seen.
+        full page, a record is new only if it stands above one that was seen. If the one that moved
+        up equals a newer one, the newer one looks unseen, so a repeat is new only if nothing left.
         """
         unseen = self.unseen(before)
         if not before.full:
             return unseen
         seen = set(range(len(self.records))).difference(unseen)
-        oldest_seen = max(seen, default=0) if self._look.newest_first else 0
-        return [position for position in unseen if position < oldest_seen]
+        oldest_seen = max(seen, default=0) if self.look.newest_first else 0
+        only_grew = tuple(self.ids[at] for at in sorted(seen)) == before.ids[: len(seen)]
+        return [
+            at
+            for at in unseen
+            if at < oldest_seen and (only_grew or self.ids[at] not in before.ids)
+        ]
 
     def matching(self, positions: Sequence[int]) -> list[int]:
-        return [at for at in positions if self._having(at).holds(self._look.match)]
+        return [at for at in positions if self._having(at).holds(self.look.match)]
 
     def is_complete(self, unseen: Sequence[int] = ()) -> bool:
         """Whether an effect of ours would have shown. Newer records can push it off a full page."""
-        reaches_back = self._look.newest_first and len(unseen) < len(self.records)
+        reaches_back = self.look.newest_first and len(unseen) < len(self.records)
         scope = self._scope.having(new=[self.records[position] for position in unseen])
-        return (not self.full or reaches_back) and scope.holds(self._look.complete)
+        return (not self.full or reaches_back) and scope.holds(self.look.complete)
 
     def told(self, position: int | None = None) -> str:
         """What was found, in the recipe's words for the agent."""
         scope = self._scope if position is None else self._having(position)
         try:
-            value = self._look.tell and scope.value(self._look.tell)
+            value = self.look.tell and scope.value(self.look.tell)
         except ReadError:
             return ""
         words = value if isinstance(value, list) else [value]
