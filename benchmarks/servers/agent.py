@@ -13,9 +13,8 @@ from typing import Any, Self
 import psutil
 
 from benchmarks.servers.pair import PATH, Pair
-from counterfoil.ledger.interface import Query
+from counterfoil.ledger.interface import History, Query
 from counterfoil.ledger.opening import open_ledger
-from counterfoil.operations.operation import Operation
 from counterfoil.testing import Barriers, FaultProxy
 from counterfoil.testing.client import LEGACY, RawClient, Reply
 from counterfoil.testing.journal import DEADLINE_S
@@ -47,7 +46,12 @@ class Agent:
         self._program = Program(command, {}, self.directory / "stderr.log", speaks=True)
         self.client = RawClient(self._program)
         self.client.open(LEGACY)
-        self.tools = self.client.list_tools()
+        self.client.list_tools()
+
+    def schemas(self) -> dict[str, Any]:
+        self.connect()
+        listed = self.client.request(self.client.next_id(), "tools/list", {}).result(DEADLINE_S)
+        return {tool["name"]: tool["inputSchema"] for tool in listed["result"]["tools"]}
 
     def send(self, tool: str, arguments: dict[str, Any]) -> tuple[int, Reply]:
         self.connect()
@@ -58,7 +62,7 @@ class Agent:
     def call(self, tool: str, arguments: dict[str, Any]) -> Told:
         return read_told(self.send(tool, arguments)[1].result(DEADLINE_S))
 
-    def operations(self, limit: int = 10_000) -> dict[str, Operation]:
+    def histories(self, limit: int = 10_000) -> dict[str, History]:
         """What the ledger holds, newest first."""
         return {}
 
@@ -103,11 +107,12 @@ class WrappedAgent(Agent):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
 
-    def operations(self, limit: int = 10_000) -> dict[str, Operation]:
-        async def read() -> dict[str, Operation]:
+    def histories(self, limit: int = 10_000) -> dict[str, History]:
+        async def read() -> dict[str, History]:
             ledger = await open_ledger(self.ledger, create=False)
             try:
-                return {found.id: found for found in await ledger.select(Query(limit=limit))}
+                found = await ledger.select_histories(Query(limit=limit), payloads=False)
+                return {history.operation.id: history for history in found}
             finally:
                 await ledger.close()
 

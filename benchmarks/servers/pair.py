@@ -42,7 +42,7 @@ class Case:
 
 
 class Pair:
-    """Each method that `tools` names prepares a case for that tool. Keywords replace arguments."""
+    """Each method that `tools` names prepares a case for that tool."""
 
     title: ClassVar[str]
     programs: ClassVar[Sequence[Path]]
@@ -67,10 +67,8 @@ class Pair:
         """Start the backend, and set `command`, `env` and `relay`."""
         raise NotImplementedError
 
-    def case(self, tool: str, **arguments: Any) -> Case:
-        case: Case = getattr(self, tool.replace("-", "_"))()
-        case.arguments |= arguments
-        return case
+    def case(self, tool: str) -> Case:
+        return getattr(self, tool.replace("-", "_"))()
 
     def fresh(self, stem: str) -> str:
         return f"{stem}-{next(self._numbers)}"

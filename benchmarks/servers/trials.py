@@ -8,6 +8,8 @@ from enum import Enum
 from benchmarks.servers.agent import Agent
 from benchmarks.servers.pair import Case, Pair
 from benchmarks.servers.relay import Break
+from counterfoil.ledger.interface import History
+from counterfoil.operations.evidence import Fact
 from counterfoil.operations.operation import Operation
 from counterfoil.testing.client import Reply
 from counterfoil.testing.journal import DEADLINE_S, wait_until
@@ -40,6 +42,7 @@ _TOGETHER = (
     (*_NEVER_ARRIVES, Fault.REPLY_LOST),
     (Fault.KILL,),
 )
+_IN_VAIN = (Fact.NOT_FOUND, Fact.LOOKUP_FAILED)
 # The mail server takes over a minute to give up on a lost reply.
 _PATIENCE_S = 3 * DEADLINE_S
 
@@ -68,14 +71,21 @@ class ServerTrial:
     effects: int = 0
     """The effects of all calls."""
     answers: list[Told] = field(default_factory=list)
-    operation: Operation | None = None
+    history: History | None = None
     """The first call, as the ledger has it."""
     _baseline: int = 0
     _reply: Reply | None = None
 
     def __str__(self) -> str:
+        evidence = self.history.evidence if self.history else ()
+        details = "; ".join(dict.fromkeys(entry.detail for entry in evidence if entry.detail))
         counts = f"{self.landed} landed, {self.effects} in the end"
-        return f"{self.pair.title} {self.tool}, {self.fault.value}: {self.outcome}; {counts}"
+        title = f"{self.pair.title} {self.tool}, {self.fault.value}"
+        return f"{title}: {self.outcome}, {counts} ({details})"
+
+    @property
+    def operation(self) -> Operation | None:
+        return self.history and self.history.operation
 
     @property
     def outcome(self) -> str:
@@ -87,6 +97,8 @@ class ServerTrial:
 
     @property
     def false(self) -> bool:
+        if self.fault is Fault.TWIN and self.operation and self.operation.answered:
+            return False  # an idempotent call was sent again, and found its work done
         return self.outcome in (("failed", "not_executed") if self.landed else ("executed",))
 
     @property
@@ -132,19 +144,24 @@ def strike(agent: Agent, person: Agent, trials: Sequence[ServerTrial]) -> None:
 def finish(agent: Agent, trials: Sequence[ServerTrial], settle_after_s: float) -> None:
     """Wait for the lookup that follows `settle_after`, and repeat what was not executed."""
 
-    def looked(operation: Operation) -> bool:
-        late = operation.looked_up_at >= operation.outcome_at + settle_after_s
-        return operation.settled or late or not operation.has_lookup
+    def looked(history: History) -> bool:
+        operation = history.operation
+        over_at = operation.outcome_at + settle_after_s
+        late = [
+            entry for entry in history.evidence if entry.kind in _IN_VAIN and entry.at >= over_at
+        ]
+        # Two, because the first may have begun before the time was over.
+        return operation.settled or len(late) >= 2 or not operation.has_lookup
 
     recorded = [trial for trial in trials if trial.operation]
-    deadline = time.monotonic() + 2 * settle_after_s + DEADLINE_S
+    deadline = time.monotonic() + 3 * settle_after_s + _PATIENCE_S
     while True:
-        operations = agent.operations()
+        histories = agent.histories()
         for trial in recorded:
-            trial.operation = operations[trial.operation.id]
-        if all(looked(trial.operation) for trial in recorded) or time.monotonic() > deadline:
+            trial.history = histories[trial.operation.id]
+        if all(looked(trial.history) for trial in recorded) or time.monotonic() > deadline:
             break
-        time.sleep(0.5)
+        time.sleep(1)
     for trial in recorded:
         if trial.outcome == "not_executed" and not trial.ran_again:
             _repeat(agent, trial)
@@ -161,7 +178,7 @@ def _send(agent: Agent, person: Agent, trial: ServerTrial) -> None:
         _lose_at_the_backend(agent, trial)
     else:
         _lose_at_the_server(agent, trial)
-    trial.operation = next(iter(agent.operations(limit=1).values()), None)
+    trial.history = next(iter(agent.histories(limit=1).values()), None)
     if trial.meanwhile:
         before = case.count()
         trial.meanwhile()

@@ -22,9 +22,9 @@ class Redis(Pair):
         *("hset", "hdel", "set_vector_in_hash", "sadd", "srem", "zadd", "zrem", "publish"),
         *("xadd", "xdel", "xgroup_create", "xgroup_destroy", "xreadgroup", "xack"),
     )
-    not_run = dict.fromkeys(
-        ("subscribe", "psubscribe", "unsubscribe", "read_messages"), _IN_MEMORY
-    ) | dict.fromkeys(("json_set", "json_del", "create_vector_index_hash"), _NEEDS_MODULE)
+    not_run = dict.fromkeys(("subscribe", "psubscribe", "unsubscribe"), _IN_MEMORY) | dict.fromkeys(
+        ("json_set", "json_del", "create_vector_index_hash"), _NEEDS_MODULE
+    )
 
     def start(self) -> None:
         self._port = free_port()

@@ -40,6 +40,13 @@ class Sqlite(Pair):
             lambda: len(self.ask(f"SELECT 1 FROM sqlite_master WHERE name = '{name}'")),
         )
 
+    def drop_table(self) -> Case:
+        made = self.create_table()
+        self.ask(made.arguments["query"])
+        return Case(
+            {"query": f"DROP TABLE {made.arguments['query'].split()[2]};"}, lambda: -made.count()
+        )
+
 
 class Postgres(Pair):
     title = "PostgreSQL"
