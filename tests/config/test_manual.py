@@ -1,6 +1,7 @@
-"""The manual's examples load, its tables name every key, and its recipes fit the real servers."""
+"""The manual's examples load, its tables name every key, and the presets fit the real servers."""
 
 import asyncio
+import fnmatch
 import json
 import re
 import subprocess
@@ -14,6 +15,7 @@ from counterfoil.config.loading import load
 from counterfoil.config.review import review
 from counterfoil.engine import LOCAL, Call
 from counterfoil.operations.policy import Policy
+from counterfoil.recipes import shelf
 from tests.support.programs import ROOT, node_command
 
 POLICY = (ROOT / "docs/policy.md").read_text("utf-8")
@@ -40,7 +42,7 @@ def entry(words, **env):
 
 
 def arguments_for(tool, root):
-    """Enough for each tool that a recipe lets be resent to succeed."""
+    """Enough for each tool that a preset lets be resent to succeed."""
     values = {
         "path": str(root / ("a.txt" if re.search("read_|_info", tool.name) else "")),
         "paths": [str(root / "a.txt")],
@@ -68,7 +70,7 @@ def state_of(root):
     return {path: path.is_file() and path.read_bytes() for path in paths}
 
 
-async def test_the_recipes_fit_and_what_they_let_be_resent_has_no_second_effect(tmp_path):
+async def test_the_presets_fit_and_what_they_let_be_resent_has_no_second_effect(tmp_path):
     root = tmp_path / "root"
     root.mkdir()
     (root / "a.txt").write_text("a")
@@ -81,14 +83,18 @@ async def test_the_recipes_fit_and_what_they_let_be_resent_has_no_second_effect(
         "time": entry([sys.executable, "-m", "mcp_server_time"]),
         "playwright": entry(node_command("playwright-mcp")),
     }
-    recipes = examples(POLICY.partition("## Recipes")[2])
-    config = load([{"mcpServers": servers}, *recipes], directory=tmp_path)
+    presets = {name: {"tools": shelf.shipped(name).preset.tools} for name in servers}
+    config = load(
+        [{"mcpServers": servers, "counterfoil": {"servers": presets}}], directory=tmp_path
+    )
     assert list(config.layers) == list(servers)
 
     resendable = []
     async with assemble(config, tmp_path / "ledger.db") as assembly:
         listings = await asyncio.gather(*(each.source.discover(LOCAL) for each in assembly.servers))
         for server, tools in zip(assembly.servers, listings, strict=True):
+            assert server.recipe(LOCAL).name == server.name
+            assert all(fnmatch.filter(tools, glob) for glob in server.policy.tools)
             assert list(review(server, tools)) == []
             for tool in tools.values():
                 if (effect := server.treatment(tool.name, LOCAL).effect) == "write":

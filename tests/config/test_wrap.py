@@ -18,9 +18,10 @@ from counterfoil.config import jsonc
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.loading import load, load_wrapped
 from counterfoil.config.wrap.plans import WrapPlan
-from counterfoil.config.wrap.presets import PLAIN_SELECT, preset_for
+from counterfoil.config.wrap.presets import preset_for
 from counterfoil.config.wrapping import parse_wrapping
 from counterfoil.operations.policy import EffectWhen
+from counterfoil.recipes.recipe import PLAIN_SELECT
 
 JSON = """\
 {

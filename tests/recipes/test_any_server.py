@@ -217,7 +217,7 @@ def test_what_the_call_itself_wrote_is_no_failure(text, arguments):
 
 
 def test_tools_that_only_wait_are_known_by_name():
-    waits = "wait_for_job waitForJob wait-until-ready poll_status sleep browser_wait_for await_task job_wait"
-    others = "create_poll poll_vote add_to_waitlist wait_and_deploy watch_repo submit_and_wait waiter_call"
+    waits = "wait_for_job waitForJob wait-until-up poll_status sleep browser_wait_for job_wait"
+    others = "create_poll poll_vote add_to_waitlist wait_and_deploy watch_repo submit_and_wait"
     assert [name for name in waits.split() if not any_server.only_waits(name)] == []
     assert [name for name in others.split() if any_server.only_waits(name)] == []

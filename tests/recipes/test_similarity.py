@@ -23,7 +23,7 @@ Login page crashes on submit | Crash when submitting the login form
 Refund order-17 for Ann | Please refund Ann's order-17
 The deploy has finished | Deploy finished.
 Fix the typo in README.md | README.md: fix typo
-Hi team, the release is delayed until Friday because of failing tests. | Team: because tests are failing, the release has been delayed until Friday.
+Release delayed because of failing tests | Because tests are failing, the release is delayed
 Users can't log in | Users cannot log in
 三楼的打印机着火了 | 打印机在三楼着火了
 """
@@ -52,7 +52,7 @@ Adjust stock by 5 | Adjust stock by -5
 Pay $10 to ann@example.com | Pay $10 to bob@example.com
 Restart the server {A} | Restart the server {B}
 Meet at 2026-03-01T10:00:00Z | Meet at 2026-03-01T10:30:00Z
-Dear customer, your parcel with the red lamp has left our warehouse today. | Dear customer, your parcel with the blue chair has left our warehouse today.
+Your red lamp has left our warehouse today | Your blue chair has left our warehouse today
 a | A
 """
 

@@ -19,9 +19,10 @@ from counterfoil.cli.terminal import headings, plain, show, show_table
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.loading import Config, load
 from counterfoil.config.model import ServerConfig
-from counterfoil.config.review import Finding, review
-from counterfoil.engine import LOCAL, Treatment
+from counterfoil.config.review import Finding, review, settling
+from counterfoil.engine import LOCAL, Guide, Server, Treatment
 from counterfoil.operations.policy import Effect
+from counterfoil.recipes.shelf import TESTED_WITH
 from counterfoil.sources.interface import SourceError
 from counterfoil.sources.mcp.endpoints import HttpEndpoint
 
@@ -43,6 +44,8 @@ class ToolReport(msgspec.Struct):
     effect: Effect
     hidden: bool
     remarks: list[str]
+    settled: str
+    """How a call whose reply is lost would be settled. Empty for a read."""
 
 
 class ServerReport(msgspec.Struct):
@@ -53,6 +56,8 @@ class ServerReport(msgspec.Struct):
     """The program or the URL's origin. Arguments and paths may be secret."""
     reason: str | None = None
     tools: list[ToolReport] = []
+    recipe: str | None = None
+    recipe_remarks: list[str] = []
 
 
 class ConfigReport(msgspec.Struct):
@@ -127,9 +132,10 @@ async def _examine_server(
     endpoint = wanted.endpoint
     transport = endpoint.transport if isinstance(endpoint, HttpEndpoint) else "stdio"
     report = ServerReport(wanted.name, "read", transport, endpoint.label)
-    if timeout_s is None:
-        return report, []
     server = build_server(wanted, config)
+    if timeout_s is None:
+        _note_recipe(report, server)
+        return report, []
     try:
         async with asyncio.timeout(timeout_s):
             tools = await server.source.discover(LOCAL)
@@ -139,10 +145,12 @@ async def _examine_server(
         cause = f"{error}\n{error.hint}" if error.hint else str(error)
     else:
         report.status = "ok"
+        _note_recipe(report, server)
         for name, tool in tools.items():
-            treatment = server.treatment_of(name, tool)
-            remarks = list(_remarks(treatment))
-            report.tools.append(ToolReport(name, treatment.effect, treatment.policy.hide, remarks))
+            treatment, guide = server.treatment_of(name, tool), server.guide(name, LOCAL)
+            remarks, hidden = list(_remarks(treatment, guide)), treatment.policy.hide
+            settled = "" if hidden else settling(guide)
+            report.tools.append(ToolReport(name, treatment.effect, hidden, remarks, settled))
         return report, list(review(server, tools))
     finally:
         await server.source.close()
@@ -150,7 +158,15 @@ async def _examine_server(
     return report, [Finding("error", cause, wanted.name)]
 
 
-def _remarks(treatment: Treatment) -> Iterator[str]:
+def _note_recipe(report: ServerReport, server: Server) -> None:
+    if (recipe := server.recipe(LOCAL)) is not None:
+        report.recipe = recipe.name
+        report.recipe_remarks = [recipe.title, TESTED_WITH[recipe.tested]]
+        if recipe.resends:
+            report.recipe_remarks.append("this server may itself send a call twice")
+
+
+def _remarks(treatment: Treatment, guide: Guide) -> Iterator[str]:
     policy = treatment.policy
     if policy.hide:
         yield "hidden"
@@ -159,6 +175,10 @@ def _remarks(treatment: Treatment) -> Iterator[str]:
         yield "on the server's word"
     elif treatment.read_only_hint:
         yield "says it only reads: never held, never resent"
+    elif guide.only_reads:
+        yield "changes nothing, by its recipe: never held, never resent"
+    elif guide.treatment.policy.on_repeat != policy.on_repeat:
+        yield "seems only to wait: a repeat runs after one warning"
     for rule in policy.effect_when:
         yield f"{rule.effect} when {rule.argument} matches"
     if policy.key_argument:
@@ -184,10 +204,9 @@ def _show_report(report: ConfigReport) -> None:
         status = "not started" if server.status == "read" else server.status
         show()
         show(plain(server.name, "bold"), "  ", _coloured(status), "  ", plain(about, "dim"))
-        rows = [
-            [plain(tool.name), _coloured(tool.effect), plain(", ".join(tool.remarks))]
-            for tool in server.tools
-        ]
+        if server.recipe is not None:
+            show(plain(f"Recipe {server.recipe}: {'; '.join(server.recipe_remarks)}"), indent=2)
+        rows = [[plain(tool.name), _coloured(tool.effect), _about(tool)] for tool in server.tools]
         if rows:
             show_table([headings("TOOL", "CLASS", ""), *rows], indent=2)
     if report.findings:
@@ -197,6 +216,11 @@ def _show_report(report: ConfigReport) -> None:
     errors = sum(finding.level == "error" for finding in report.findings)
     show()
     show(f"{errors} to fix." if errors else "Nothing to fix.")
+
+
+def _about(tool: ToolReport) -> Text:
+    settled = f"if lost, settled {tool.settled}" if tool.settled else ""
+    return plain("; ".join(filter(None, (", ".join(tool.remarks), settled))))
 
 
 def _show_finding(finding: Finding) -> None:

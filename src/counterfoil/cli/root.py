@@ -16,6 +16,7 @@ _COMMANDS = {
     "demo": "Watch calls being stopped, lost and repeated. Needs no set-up.",
     "wrap": "Put counterfoil in front of each server in a client's config.",
     "check": "Show what a config says, how each tool is treated, and what is wrong.",
+    "recipe": "List, show, draft and test the recipes that settle lost calls.",
     "serve": "Serve the tools of your MCP servers, recording every call.",
     "ops": "See and settle recorded operations.",
     "console": "Open a local web page for what needs a person.",

@@ -3,16 +3,25 @@
 import re
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
 from counterfoil import rawjson
-from counterfoil.engine import Server
-from counterfoil.operations.policy import Policy
+from counterfoil.engine import LOCAL, Guide, Server
+from counterfoil.operations.policy import Policy, RecipeFile
 from counterfoil.operations.policy_reader import PolicyError, check_policy, suggest
 from counterfoil.sources.interface import Tool
 
+if TYPE_CHECKING:
+    from counterfoil.recipes.rules import Look
+
+_WAYS = {
+    "before_after": "by a read before and after",
+    "read_back": "by reading it back",
+    "stamp": "by its stamp",
+    "fence": "by its fence",
+}
 _KEY_LIKE = re.compile(
     r"idempotency(key|token|id)?|(operation|request|clientmsg|clientrequest)id"
     r"|client(request)?token|(message)?dedup(e|lication)?(key|id|token)"
@@ -29,20 +38,33 @@ class Finding(msgspec.Struct, frozen=True):
 
 
 def review(server: Server, tools: Mapping[str, Tool]) -> Iterator[Finding]:
+    recipe = server.recipe(LOCAL)
+    # A preset is for every version of its server, so it may name a tool that this one lacks.
+    preset = recipe.preset.tools if recipe is not None and recipe.preset is not None else {}
     for glob in server.policy.tools:
-        if glob != "*" and not _matches(glob, tools):
+        if glob != "*" and glob not in preset and not _matches(glob, tools):
             problem = f"the policy for '{glob}' matches no tool; {_nearest(glob, tools)}"
             yield Finding("error", problem, server.name)
     for glob in (*(server.policy.allow or ()), *server.policy.deny):
         if not _matches(glob, tools):
             problem = f"the filter '{glob}' matches no tool; {_nearest(glob, tools)}"
             yield Finding("warning", problem, server.name)
+    if recipe is not None and isinstance(server.policy.recipe, RecipeFile):
+        for name in (*recipe.reads, *recipe.waits, *recipe.tools):
+            if not _matches(name, tools):
+                problem = f"{recipe.file} names '{name}', which is no tool; {_nearest(name, tools)}"
+                yield Finding("warning", problem, server.name)
     for tool in tools.values():
         treatment = server.treatment_of(tool.name, tool)
         if treatment.policy.hide:
             continue
-        for problem in _problems(tool, treatment.policy, tools):
+        guide = server.guide(tool.name, LOCAL)
+        for problem in (*_problems(tool, treatment.policy, tools), *_unmet(server, tool, guide)):
             yield Finding("error", problem, server.name, tool.name)
+        if guide.fit and guide.fit.problem and isinstance(server.policy.recipe, RecipeFile):
+            yield Finding(
+                "error", f"its recipe does not fit: {guide.fit.problem}", server.name, tool.name
+            )
         if treatment.policy.effect == "read" and _annotation(tool, "readOnlyHint") is False:
             problem = "the policy makes it a read, but its server says that it writes"
             yield Finding("warning", problem, server.name, tool.name)
@@ -50,9 +72,56 @@ def review(server: Server, tools: Mapping[str, Tool]) -> Iterator[Finding]:
             yield from _suggestions(server, tool)
 
 
+def settling(guide: Guide) -> str:
+    """How a call whose reply is lost would be settled, or why it cannot be."""
+    treatment, fit = guide.treatment, guide.fit
+    if treatment.effect == "read" or treatment.read_only_hint:
+        return ""
+    if (lookup := treatment.policy.lookup) is not None:
+        return f"by key, with {lookup.tool}"
+    if fit is None:
+        unnamed = "the recipe does not name it" if guide.recipe else "no recipe or lookup"
+        return f"by a person: {unnamed}"
+    looks = [guide.look_in(rule) for rule in fit.rules]
+    ways = dict.fromkeys(_way_of(look) for look in looks if look is not None)
+    why = fit.problem or next((rule.why for rule in reversed(fit.rules) if rule.why), "")
+    if not ways:
+        parts = [f"by a person: {why or 'the recipe has no lookup for it'}"]
+    else:
+        parts = [
+            *ways,
+            *([f"other calls by a person{why and f': {why}'}"] if None in looks else []),
+        ]
+    for key in ("stamp", "fence"):
+        offered = next(filter(None, (getattr(rule, key) for rule in fit.rules)), None)
+        if offered is not None and not getattr(treatment.policy, key):
+            parts.append(f'"{key}": true would settle it by key')
+        elif offered is not None and offered.needs:
+            parts.append(f"it needs: {offered.needs}")
+    return "; ".join(part.rstrip(".") for part in parts)
+
+
+def _way_of(look: "Look") -> str:
+    rules_out = look.way == "fence" or (look.complete and look.complete.source != "`false`")
+    return f"{_WAYS[look.way]}, with {look.tool}{'' if rules_out else ' (finds only)'}"
+
+
+def _unmet(server: Server, tool: Tool, guide: Guide) -> Iterator[str]:
+    """Keys that need the recipe's help. Under a glob, they apply where it can give that."""
+    rules = guide.fit.rules if guide.fit is not None else ()
+    policy, own = guide.treatment.policy, server.policy.tools.get(tool.name, {})
+    has_lookup = policy.lookup is not None or any(map(guide.look_in, rules))
+    asked = "settle_after" in own or (guide.recipe is None and policy.settle_after is not None)
+    if asked and not has_lookup:
+        yield "settle_after: it applies to a lookup; add one, or remove it"
+    for key in ("stamp", "fence"):
+        if own.get(key) and not any(getattr(rule, key) for rule in rules):
+            yield f"{key}: its server's recipe has no {key} for it; remove this"
+
+
 def _problems(tool: Tool, policy: Policy, tools: Mapping[str, Tool]) -> Iterator[str]:
     try:
-        check_policy(policy)
+        check_policy(policy, may_have_recipe=True)
     except PolicyError as error:
         yield str(error)
     named: list[tuple[str, str | None]] = [("key_argument", policy.key_argument)]

@@ -11,12 +11,15 @@ from counterfoil.engine.decisions import OperationError as OperationError
 from counterfoil.engine.engine import Engine as Engine
 from counterfoil.engine.engine import Stoppable as Stoppable
 from counterfoil.engine.engine import wait_for_answer as wait_for_answer
+from counterfoil.engine.guides import Guide as Guide
 from counterfoil.engine.journal import Observer as Observer
 from counterfoil.engine.journal import Record as Record
 from counterfoil.engine.naming import Naming as Naming
 from counterfoil.engine.notices import Notices as Notices
 from counterfoil.engine.payloads import reply_to_store as reply_to_store
 from counterfoil.engine.payloads import to_store as to_store
+from counterfoil.engine.rehearsal import Rehearsal as Rehearsal
+from counterfoil.engine.rehearsal import rehearse as rehearse
 from counterfoil.engine.server import Server as Server
 from counterfoil.engine.toolbox import Offer as Offer
 from counterfoil.engine.toolbox import Toolbox as Toolbox

@@ -2,13 +2,17 @@
 
 import logging
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from counterfoil.engine.guides import Guide
+from counterfoil.engine.guides import Guide, recipe_for
 from counterfoil.operations.destinations import Destination, destination_of
 from counterfoil.operations.identity import scope_of
 from counterfoil.operations.policy import Policy, ServerPolicy, Treatment, classify
 from counterfoil.operations.policy_reader import PolicyError, read_advertised_policy
 from counterfoil.sources.interface import Caller, Source, Tool
+
+if TYPE_CHECKING:
+    from counterfoil.recipes.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +75,9 @@ class Server:
 
     def treatment(self, name: str, caller: Caller) -> Treatment:
         return self.guide(name, caller).treatment
+
+    def recipe(self, caller: Caller) -> "Recipe | None":
+        return recipe_for(self.policy, self.source.signs(caller))
 
     def guide(self, name: str, caller: Caller) -> Guide:
         tools = self.source.snapshot(caller)

@@ -29,7 +29,7 @@ _FILLERS = _words(
     " should on in at of to for from by with about as and or but so that this these those it its s"
     " there here i we you me us my our your please just now currently again when while which"
 )
-_OPPOSITES = _words("not no never t cannot without don doesn isn won before after off up down")
+_OPPOSITES = _words("not no never without before after off up down")
 _NUMBERS = {
     word: str(number)
     for names in (
@@ -54,9 +54,10 @@ _OF_CODE = _words("sql query command cmd script code path file filename url expr
 _MAKING = _words("create add new send post insert submit make file open place write publish log")
 
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+(?:[-./@:][^\W\u3040-\u9fff]+)*|[-+<>=$€£]")
+_NEGATED = re.compile(r"\b(cannot|\w+n['\u2019]t)\b", re.I)
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_RANDOM = re.compile(rf"(?:[a-z]+[-_:])*(?:{_UUID}|(?=\w*\d)(?=\w*[a-z])[a-z\d]{{8,}})", re.I)
+_RANDOM = re.compile(rf"(?:[a-z]+[-_:])*(?:{_UUID}|(?=\w*\d[a-z])[a-z\d]{{8,}})", re.I)
 _MARKED_UUID = re.compile(
     rf"(?:[(\[]|\b(?:ref|request|req|trace|attempt)\w*)[\w:#= ]{{0,12}}?{_UUID}", re.I
 )
@@ -169,7 +170,7 @@ def _is_reworded(one: str, other: str) -> bool:
 
 def _meaning(text: str) -> tuple[list[str], set[str]]:
     """The stems of its words, and those that pick out a thing: numbers, names, opposites."""
-    text = _MARKED_UUID.sub("", text)
+    text = _NEGATED.sub(" not", _MARKED_UUID.sub("", text))
     stems, marks = [], set()
     in_title_case = text.istitle() or text.isupper()
     for found in _WORD.finditer(text):

@@ -73,6 +73,8 @@ def _says_that_it_failed(arguments: Mapping[str, Any], reply: ServerReply) -> bo
 
 def _reports_failure(arguments: Mapping[str, Any], body: Mapping[str, Any]) -> bool:
     signs = _signs()["body"]
+    if list(body) == ["result"] and isinstance(body["result"], dict):
+        body = body["result"]
     # What the call itself set is no news: `set_status(status="failed")` returns that status.
     news = {
         _words(name).replace(" ", "_"): value

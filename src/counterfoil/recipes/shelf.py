@@ -15,6 +15,12 @@ from counterfoil.recipes.errors import RecipeError
 if TYPE_CHECKING:
     from counterfoil.recipes.recipe import Recipe
 
+TESTED_WITH = {
+    "backend": "tested with the real backend",
+    "stand-in": "tested with a stand-in backend",
+    "no": "not tested with the server",
+}
+
 _SHIPPED = Path(__file__).with_name("shipped")
 
 
