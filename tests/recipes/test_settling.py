@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+import counterfoil
 from counterfoil import (
     CallError,
     ExecutedWithoutReplyError,
@@ -13,9 +14,10 @@ from counterfoil import (
     NotExecutedError,
     UnconfirmedError,
 )
+from counterfoil.engine import searches
 from tests.support.gateway import operation_of, running_gateway, text_of
 from tests.support.sdk import eventually, outcome_becomes
-from tests.support.tracker_rig import GATEWAY_TIMEOUT, said
+from tests.support.tracker_rig import GATEWAY_TIMEOUT, Tracker, said
 
 FIRE = {"title": "Printer on fire"}
 
@@ -308,3 +310,41 @@ async def test_after_a_kill_the_next_gateway_finds_it(tracker, tmp_path):
     assert operation_of(reply)["outcome"] == "executed"
     assert "issue 2 https://tracker.example/2" in text_of(reply)
     assert len(tracker["issues"]) == 2
+
+
+async def test_a_server_of_the_same_name_elsewhere_does_not_explain_our_record(tracker, tmp_path):
+    """Its issue 1 is not our issue 1, so it must not make ours look accounted for."""
+    (tmp_path / "other").mkdir()
+    elsewhere, file = Tracker(tmp_path / "other"), tmp_path / "other/mcp.json"
+    file.write_text(json.dumps(elsewhere.config()))
+    tracker.lose_request()
+    async with tracker.open() as tools, counterfoil.open(file, tracker.ledger) as other:
+        lost = await error_of(tools)
+        await other.call("create_issue", FIRE)
+    tracker.add(FIRE["title"])
+    async with tracker.open(settle_after=0) as later:
+        assert (await later.operations.lookup(lost.operation)).outcome == "unconfirmed"
+
+
+async def test_a_refused_call_may_have_made_the_record_too(tracker):
+    tracker.lose_request()
+    tracker.fault("create_issue", said("Refused"))
+    async with tracker.open() as tools:
+        lost = await error_of(tools, key="a")
+        await error_of(tools, key="b")
+        assert (await lost.lookup()).outcome == "unconfirmed"
+
+
+async def test_a_finding_that_a_person_overtook_is_dropped(tracker, monkeypatch):
+    async def overtaken(core, reader):
+        result = await search_for(core, reader)
+        if result.evidence.kind == "found":
+            await tools.operations.resolve(reader.operation.id, "not_executed", why="It is Ann's")
+        return result
+
+    search_for = searches.search_for
+    monkeypatch.setattr(searches, "search_for", overtaken)
+    tracker.fault("create_issue")
+    async with tracker.open() as tools:
+        operation = (await error_of(tools)).operation
+    assert (operation.outcome, operation.needs_attention) == ("not_executed", False)

@@ -118,7 +118,8 @@ class Guide:
             if reply.is_error and self._declares_failures:
                 return None
             if reply.is_error or any_server.may_report_failure(reply.body):
-                reading = any_server.read_reply(values, said)
+                with suppress(RecursionError):
+                    reading = any_server.read_reply(values, said)
         return None if reading == ("failed" if reply.is_error else "succeeded") else reading
 
 

@@ -135,8 +135,11 @@ async def _rivals(core: Core, reader: Reader, ours: History, search: Search) -> 
         )
         if their_search is None or not any(read in search.reads for read in their_search.reads):
             continue
-        # A server of this name in another scope may be another destination, with its own records.
-        is_here = other.scope == operation.scope and other.outcome is Outcome.EXECUTED
+        # A server of this name may be another destination, with its own records.
+        is_here = (
+            core.destinations.sameness(reader.server, other) == "same"
+            and other.outcome is Outcome.EXECUTED
+        )
         proofs = [proof for entry in theirs.evidence for proof in entry.proofs] if is_here else []
         rivals.append(
             Rival(

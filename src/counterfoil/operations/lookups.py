@@ -43,7 +43,7 @@ def may_search(operation: Operation) -> bool:
 
 def may_have_interfered(other: Operation, ours: Operation, settle_after: float | None) -> bool:
     """Whether another write may have landed since our read before, and so pass for ours."""
-    if not other.exposed or other.outcome in (Outcome.NOT_EXECUTED, Outcome.FAILED):
+    if not other.exposed or other.outcome is Outcome.NOT_EXECUTED:
         return other.contradicted > 0
     if other.outcome is Outcome.UNCONFIRMED:
         return other.outcome_at + max(settle_after or 0, RECIPE_SETTLE_AFTER_S) >= ours.created_at

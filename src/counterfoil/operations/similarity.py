@@ -8,10 +8,10 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from difflib import SequenceMatcher
+from itertools import groupby
 from typing import Any
 
-# Longer texts are documents, which a model does not retype. Comparing words is quadratic.
+# Longer texts are documents, which a model does not retype.
 _MAX_CHARACTERS = 8000
 _MAX_DEPTH = 20
 # The share of their words that two wordings of one thing have in common.
@@ -43,7 +43,7 @@ _OF_A_TRY = _words(
     "request req idempotency idempotent idem nonce trace traceparent span correlation attempt try"
     " retry dedup dedupe deduplication operation op call invocation"
 )
-_OF_ANY_ID = _words("id uuid guid uid ulid ref reference token key tag client unique external")
+_OF_ANY_ID = _words("id uuid guid uid ulid ref reference token key tag client unique msg")
 _OF_A_STAMP = _words(
     "timestamp ts stamp time datetime date now at on client current created sent requested"
     " submitted reported issued generated logged updated request ms unix epoch utc"
@@ -70,7 +70,12 @@ def is_similar(tool: str, earlier: Mapping[str, Any], later: Mapping[str, Any]) 
 
 class _Comparison:
     def __init__(self, tool: str) -> None:
-        self._tool = _parts(tool)
+        self._tool = words = _parts(tool)
+        # `id` of `send_message`, and `ticket_id` of `create_ticket`, name the thing that is made.
+        # `id` of `update_ticket`, and `ticket_id` of `add_ticket_comment`, name another thing.
+        self._of_what_it_makes = frozenset() if words.isdisjoint(_MAKING) else _OF_ANY_ID
+        if len(words) == 2 and words & {"create", "send", "post"}:
+            self._of_what_it_makes |= words
 
     def objects(self, one: Mapping[str, Any], other: Mapping[str, Any], depth: int) -> bool:
         names = [name for name in {**one, **other} if _given(one, name) or _given(other, name)]
@@ -104,21 +109,18 @@ class _Comparison:
         values, parts = [each for each in (one, other) if each is not None], _parts(name)
         if one == other or not parts:
             return False
-        if all(isinstance(each, str) and _RANDOM.fullmatch(each) for each in values):
-            # `page_id` names another page. `ticket_id` of `create_ticket` is the new ticket's.
-            is_own = (
-                not self._tool.isdisjoint(_MAKING) and parts <= _OF_ANY_ID | {"msg"} | self._made()
-            )
-            return is_own or (not parts.isdisjoint(_OF_A_TRY) and parts.isdisjoint(self._tool))
+        if all(map(_looks_random, values)):
+            of_a_try = not parts.isdisjoint(_OF_A_TRY) and parts.isdisjoint(self._tool)
+            return of_a_try or parts <= self._of_what_it_makes
         is_stamp = parts <= _OF_A_STAMP
         times = [_seconds(each, as_number=is_stamp) for each in values]
         if None in times or not parts.isdisjoint(_OF_A_PLAN):
             return False
         return _are_both_now([time or 0 for time in times], is_stamp=is_stamp and parts != {"time"})
 
-    def _made(self) -> frozenset[str]:
-        is_pair = len(self._tool) == 2 and "create" in self._tool
-        return self._tool if is_pair else frozenset()
+
+def _looks_random(value: Any) -> bool:
+    return isinstance(value, str) and len(value) <= 100 and _RANDOM.fullmatch(value) is not None
 
 
 def _given(arguments: Mapping[str, Any], name: str) -> bool:
@@ -161,7 +163,7 @@ def _is_reworded(one: str, other: str) -> bool:
     differing = set(ours) ^ set(theirs)
     if not ours or not theirs or differing & (our_marks | their_marks):
         return False
-    if set(ours) - set(theirs) and set(theirs) - set(ours) and _fills_a_form(ours, theirs):
+    if differing and _fills_a_form(ours, theirs):
         return False
     shared = len(set(ours) & set(theirs))
     in_common = 2 * shared / (len(set(ours)) + len(set(theirs)))
@@ -195,7 +197,10 @@ def _stem(word: str) -> str:
 
 
 def _fills_a_form(ours: list[str], theirs: list[str]) -> bool:
-    """The same sentence with another word in a place or two, such as staging for production."""
-    changes = SequenceMatcher(None, ours, theirs, autojunk=False).get_opcodes()
-    kinds = [kind for kind, *_ in changes if kind != "equal"]
-    return set(kinds) == {"replace"} and len(kinds) <= 2
+    """The same sentence with other words in its blanks, such as staging for production."""
+    shared = set(ours) & set(theirs)
+
+    def form(words: list[str]) -> list[str | None]:
+        return [word for word, _ in groupby(each if each in shared else None for each in words)]
+
+    return form(ours) == form(theirs)

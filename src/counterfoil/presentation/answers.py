@@ -134,7 +134,7 @@ def replayed(
         anew = f"use a new key, or {_after(policy.repeat_window - age_s)}"
     else:
         anew = "make the same call once more"
-    lead = "Already executed" if reply.kind == "result" else "Already failed"
+    lead = "Already failed" if operation.outcome is Outcome.FAILED else "Already executed"
     text = (
         f"{lead}: the tool did not run again. This is the answer to the identical call of"
         f" {span(age_s)} ago, operation {operation.id}. To run it anew, {anew}."

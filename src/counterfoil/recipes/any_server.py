@@ -16,6 +16,7 @@ from counterfoil.recipes.answers import ServerReply, parse_json
 
 # A reply that only says that it failed is short. A longer one is a result.
 MAX_BODY_BYTES = 64 * 1024
+_HINT_WITHIN_BYTES = 400
 # An error gives its cause first, or last after a traceback.
 _READ_AT_EACH_END = 2000
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})|_|\\n")
@@ -23,11 +24,11 @@ _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})|_|
 
 def may_report_failure(body: bytes) -> bool:
     """A quick test of a result's bytes, so that most results are never parsed."""
-    if len(body) <= MAX_BODY_BYTES:
-        for hint in _hints():
-            if hint in body:
-                return True
-    return False
+    size, search = len(body), _hint().search
+    if size <= 2 * _HINT_WITHIN_BYTES:
+        return search(body) is not None
+    at_an_end = search(body, 0, _HINT_WITHIN_BYTES) or search(body, size - _HINT_WITHIN_BYTES)
+    return size <= MAX_BODY_BYTES and at_an_end is not None
 
 
 def read_reply(arguments: Mapping[str, Any], reply: ServerReply) -> Reading:
@@ -125,8 +126,8 @@ def _pattern(table: str, key: str, *, whole_words: bool = False) -> re.Pattern[s
 
 
 @cache
-def _hints() -> tuple[bytes, ...]:
-    return tuple(hint.encode() for hint in _signs()["body"]["hints"])
+def _hint() -> re.Pattern[bytes]:
+    return re.compile(_signs()["body"]["hint"].encode())
 
 
 @cache

@@ -88,7 +88,9 @@ class Scope:
             return expression.compiled.search(self, options)
         except TimeoutError:
             raise ReadError(f"{expression.key} took over {MAX_CPU_S:g} s") from None
-        except (ValueError, TypeError, LookupError, OverflowError, RecursionError, regex.error):
+        except ReadError:
+            raise
+        except Exception:
             # JMESPath's own message quotes the data, which must not reach the evidence.
             raise ReadError(f"{expression.key} met a value of another type") from None
 
@@ -131,6 +133,8 @@ def _check(node: Any, *, at_top: bool) -> None:
         )
     if kind == "field" and not at_top and name == "arguments":
         raise PolicyError("a filter or a projection cannot see arguments; write $arguments")
+    if kind == "current" and at_top:
+        raise PolicyError("@ is nothing here; name a value, such as record or data")
     children = [child for child in node["children"] if isinstance(child, dict)]
     if kind == "function_expression":
         _check_call(name, children)

@@ -1,16 +1,21 @@
-"""The reads that can settle one call, and what their answers show.
-
-A record is ours only if it was not there before the write, matches the call, and cannot be the work
-of another operation. Nothing is absent while a new record is unexplained, since a server may alter
-what it stores. Whatever is left over is open.
-"""
+"""The reads that can settle one call. `conclusions.py` says what their answers show."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from counterfoil.recipes.answers import ServerReply
+from counterfoil.recipes.conclusions import (
+    Claim,
+    Conclusion,
+    judge_fence,
+    judge_held,
+    judge_records,
+    judge_stamp,
+    judge_states,
+    together,
+)
 from counterfoil.recipes.errors import ReadError
 from counterfoil.recipes.expressions import Expression, Scope
 from counterfoil.recipes.rules import Look, Rule
@@ -18,8 +23,6 @@ from counterfoil.recipes.sights import Seen, Sight, digest
 
 MAX_READS = 20
 MAX_ITEMS = 200
-
-Shown = Literal["found", "absent", "fenced", "open"]
 
 
 class Read(msgspec.Struct, frozen=True):
@@ -33,17 +36,6 @@ class Before(msgspec.Struct, frozen=True, array_like=True):
     search: str
     """A digest of how it was seen. After a change of recipe, it cannot be compared."""
     items: tuple[Seen, ...]
-
-
-class Conclusion(msgspec.Struct, frozen=True):
-    verdict: Shown
-    why: str
-    """For the evidence, so it quotes no data."""
-    told: str = ""
-    """What was found, such as an id and a link."""
-    proofs: tuple[str, ...] = ()
-    """The ids of the records that prove it, as digests."""
-    twice: bool = False
 
 
 class Rival(msgspec.Struct, frozen=True):
@@ -100,9 +92,9 @@ class Search:
         """What the answers to `reads` show, after the write."""
         sights = self._sights(answers)
         if self.look.way == "fence":
-            return _judge_fence(sights[0])
+            return judge_fence(sights[0])
         if self.look.way == "stamp":
-            return _judge_stamp(sights[0])
+            return judge_stamp(sights[0])
         if before is None or not self.can_use(before):
             raise ReadError("there is no read from before the call to compare with")
         theirs = [
@@ -113,17 +105,17 @@ class Search:
         findings: list[Conclusion] = []
         for look in self._looks:
             own = [(part.read, sight, seen) for part, sight, seen in parts if part.look is look]
-            judge = _judge_states if look.way == "read_back" else _judge_records
+            judge = judge_states if look.way == "read_back" else judge_records
             judged: list[Conclusion] = []
             for read, claims in zip(self.reads, theirs, strict=True):
                 judged += judge(
                     [(sight, seen) for each, sight, seen in own if each == read], claims
                 )
             if not judged and look is self.look:
-                return _judge_held([(sight, seen) for _, sight, seen in own])
+                return judge_held([(sight, seen) for _, sight, seen in own])
             # A second lookup that held before the call confirms nothing.
             findings += judged or [Conclusion("absent", "the state is as before")]
-        return _together(findings)
+        return together(findings)
 
     def can_use(self, before: Before | None) -> bool:
         return before is not None and before.search == self._digest()
@@ -161,20 +153,6 @@ class Search:
         return digest([[part.read for part in self._parts], ways])
 
 
-class _Claim(msgspec.Struct, frozen=True):
-    """One item of a rival, as it sees the answer that we have."""
-
-    rival: Rival
-    sight: Sight
-    seen: Seen
-
-    def candidates(self) -> set[str]:
-        """The records that may be its work."""
-        if self.rival.proofs:
-            return set(self.rival.proofs)
-        return {_proof(self.sight, at) for at in self.sight.matching(self.sight.unseen(self.seen))}
-
-
 def _parts(look: Look, scope: Scope) -> list[_Part]:
     items = [None] if look.each is None else scope.value(look.each)
     if not isinstance(items, list) or not 0 < len(items) <= MAX_ITEMS:
@@ -190,119 +168,8 @@ def _read(look: Look, scope: Scope) -> Read:
     return Read(look.tool, {name: value for name, value in values.items() if value is not None})
 
 
-def _claims(rival: Rival, read: Read, answer: ServerReply) -> list[_Claim]:
+def _claims(rival: Rival, read: Read, answer: ServerReply) -> list[Claim]:
+    # Without its read before, a reply may be that of a call which found its record there already.
+    made_one = rival.replied and rival.search.can_use(rival.before)
     sights = rival.search.sights_of(read, answer, rival.before)
-    return [_Claim(rival, sight, seen) for sight, seen in sights]
-
-
-def _proof(sight: Sight, position: int) -> str:
-    """Names a record in any page that shows it. Equal values are told apart by their count."""
-    return digest([sight.ids[position], sight.ids[position:].count(sight.ids[position])])
-
-
-def _judge_fence(sight: Sight) -> Conclusion:
-    if sight.holds():
-        return Conclusion("found", "the key is there", sight.told())
-    if sight.is_fenced():
-        return Conclusion("fenced", "the key was not there, and is now refused")
-    raise ReadError("the fence answered neither that the key is there nor that it is refused")
-
-
-def _judge_stamp(sight: Sight) -> Conclusion:
-    everything = range(len(sight.records))
-    if stamped := sight.matching(everything):
-        told = ", ".join(filter(None, map(sight.told, stamped)))
-        return Conclusion("found", "a record has our stamp", told, twice=len(stamped) > 1)
-    return Conclusion(
-        "absent" if sight.is_complete(everything) else "open", "no record has our stamp"
-    )
-
-
-def _judge_states(ours: list[tuple[Sight, Seen]], theirs: list[_Claim]) -> Iterator[Conclusion]:
-    for sight, seen in ours:
-        if seen.held:
-            continue
-        if sight.holds():
-            if any(claim.sight.holds() and not claim.seen.held for claim in theirs):
-                yield Conclusion("open", "the wanted state holds, but another call wanted it too")
-            else:
-                yield Conclusion(
-                    "found", "the wanted state holds, and did not before", sight.told()
-                )
-        elif sight.seen().state != seen.state:
-            yield Conclusion("open", "the state has changed, but not to the wanted one")
-        elif theirs:
-            yield Conclusion(
-                "open", "the state is as before, but another call may have put it back"
-            )
-        else:
-            yield Conclusion("absent" if sight.is_complete() else "open", "the state is as before")
-
-
-def _judge_held(ours: list[tuple[Sight, Seen]]) -> Conclusion:
-    """Deleting what is already gone has no effect, whether the call arrived or not."""
-    if all(
-        sight.look.no_op_if_held and sight.seen() == seen and sight.is_complete()
-        for sight, seen in ours
-    ):
-        return Conclusion("absent", "the wanted state held before, so the call had nothing to do")
-    return Conclusion("open", "the wanted state held before the call, so it shows nothing")
-
-
-def _judge_records(ours: list[tuple[Sight, Seen]], theirs: list[_Claim]) -> Iterator[Conclusion]:
-    claims = [(claim.rival, claim.candidates()) for claim in theirs]
-    contested = {proof for _, candidates in claims for proof in candidates}
-    explained = {
-        proof
-        for rival, candidates in claims
-        if rival.proofs
-        or (rival.replied and rival.search.can_use(rival.before) and len(candidates) == 1)
-        for proof in candidates
-    }
-    matches = [
-        {_proof(sight, at): at for at in reversed(sight.matching(sight.new(seen)))}
-        for sight, seen in ours
-    ]
-    taken: set[str] = set()
-    for index, (sight, seen) in enumerate(ours):
-        free = [proof for proof in matches[index] if proof not in taken | explained]
-        contenders = [rival for rival, each in claims if each.intersection(free)]
-        if sure := [proof for proof in free if proof not in contested]:
-            proof = sure[0]
-        elif len(free) > len(contenders):
-            # There is a record for each of us, so we take them in the order in which we began.
-            proof = free[sum(rival.older for rival in contenders)]
-        elif free:
-            yield Conclusion("open", "a new record matches, but may be another call's")
-            continue
-        else:
-            yield _judge_absence(sight, seen, taken | explained)
-            continue
-        taken.add(proof)
-        wanting = 1 + len(contenders) + sum(proof in each for each in matches[index + 1 :])
-        twice = len(free) > wanting
-        told = ", ".join(sight.told(matches[index][each]) for each in (free if twice else [proof]))
-        yield Conclusion(
-            "found", "a new record matches the call", told.strip(", "), (proof,), twice
-        )
-
-
-def _judge_absence(sight: Sight, seen: Seen, explained: set[str]) -> Conclusion:
-    unseen = sight.unseen(seen)
-    if any(_proof(sight, position) not in explained for position in unseen):
-        return Conclusion("open", "no new record matches, but one may be ours in an altered form")
-    return Conclusion("absent" if sight.is_complete(unseen) else "open", "no new record matches")
-
-
-def _together(findings: list[Conclusion]) -> Conclusion:
-    """The finding for a whole call, from those of its items."""
-    found = [finding for finding in findings if finding.verdict == "found"]
-    if not found:
-        return next((each for each in findings if each.verdict == "open"), findings[0])
-    told = "; ".join(dict.fromkeys(filter(None, (finding.told for finding in found))))
-    if len(found) < len(findings):
-        return Conclusion(
-            "open", f"only {len(found)} of its {len(findings)} parts were found", told
-        )
-    proofs = tuple(proof for finding in found for proof in finding.proofs)
-    return Conclusion("found", found[0].why, told, proofs, any(finding.twice for finding in found))
+    return [Claim(sight, seen, made_one, rival.older, rival.proofs) for sight, seen in sights]

@@ -32,7 +32,10 @@ class Seen(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def digest(value: object) -> str:
-    return hashlib.sha256(rawjson.canonical(rawjson.dumps(value))).hexdigest()[:16]
+    try:
+        return hashlib.sha256(rawjson.canonical(rawjson.dumps(value))).hexdigest()[:16]
+    except (ValueError, TypeError, RecursionError):
+        raise ReadError("a value has no JSON form, or nests too deeply") from None
 
 
 class Sight:
