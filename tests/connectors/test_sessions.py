@@ -50,6 +50,24 @@ def options_for(model, **options):
     return SessionOptions(model=Model("scripted", base_url=model.url, api_key="none"), **options)
 
 
+async def test_consent_can_come_back_to_the_applications_own_address(model, desk, tmp_path):
+    oauth = {"client_id": "web", "redirect_uri": "https://app.test/connected"}
+    catalog = {"version": 1, "connectors": [{"name": "desk", "url": desk.url, "oauth": oauth}]}
+    (tmp_path / "catalog.json").write_text(json.dumps(catalog))
+    config = {"counterfoil": {"connectors": {"catalog": str(tmp_path / "catalog.json")}}}
+    async with Runtime.in_process(config=config, ledger=tmp_path / "calls.db") as runtime:
+        session = await runtime.create_session(options_for(model))
+        asked = await session.rpc.connectors.connect("work", "desk")
+        finish = partial(session.rpc.connectors.continue_connection, asked.continuation_id)
+        callback = await decide(asked.consent_url, "alice", come_back=False)
+        assert callback.startswith("https://app.test/connected?")
+        with pytest.raises(SessionError, match="not this consent's"):
+            await finish(callback_url=callback.replace("state=", "state=x"))
+        assert (await finish(callback_url=callback)).kind == "connected"
+        model.add(*filing("printer"))
+        assert await session.send_and_wait("File it.") == "alice filed printer"
+
+
 async def test_a_session_connects_uses_and_disconnects(runtime, model, desk, tmp_path):
     events = []
     session = await runtime.create_session(options_for(model, on_event=events.append))

@@ -95,24 +95,29 @@ async def running(language, name, directory, model, **variables):
 
 
 @pytest.mark.parametrize("language", [python, node, go, rust, java])
-async def test_a_tool_is_called_another_is_aborted_and_the_session_resumes(language, tmp_path):
+async def test_a_call_is_made_one_is_aborted_and_one_outlives_a_kill(language, tmp_path):
+    continues = language is not java  # Its release has no such option.
     ticket = ToolUse("create_ticket", {"title": "Out of toner"})
-    order = ToolUse("order_part", {"part": "toner"})
-    with ScriptedModel(ticket, "Filed.", order, order, "Nobody knows yet.") as model:
+    toner, paper = (ToolUse("order_part", {"part": part}) for part in ("toner", "paper"))
+    script = ticket, "Filed.", toner, toner, "Nobody knows yet.", paper
+    with ScriptedModel(*script, lambda request: request.tool_results[-1]) as model:
         async with running(language, "main", tmp_path, model) as output:
             assert (await output.read()).decode().splitlines() == [
                 "assistant: Filed.",
                 "order_part: cancelled",
                 "assistant: Nobody knows yet.",
+                *["assistant: Ordered."] * continues,
             ]
 
-    # The model asked for the order again after the resume, and it was not placed twice.
-    assert (tmp_path / "desk.txt").read_text() == "ticket: Out of toner\norder: toner\n"
+    # The model asked for the toner again after the resume, and it was not ordered twice.
+    effects = ["ticket: Out of toner", "order: toner", *["order: paper"] * continues]
+    assert (tmp_path / "desk.txt").read_text().splitlines() == effects
     async with Runtime.in_process(ledger=tmp_path / "ledger.db") as runtime:
-        ordered, filed = await runtime.operations.list()
+        *continued, ordered, filed = await runtime.operations.list()
+    assert [each.outcome for each in continued] == ["executed"] * continues
     assert (filed.tool, filed.outcome) == ("create_ticket", "executed")
     assert (ordered.tool, ordered.outcome, ordered.attempts) == ("order_part", "unconfirmed", 1)
-    first, aborted, repeated = model.requests[-1].tool_results
+    first, aborted, repeated = model.requests[-1].tool_results[:3]
     assert first == "Ticket filed."
     assert all(ordered.id in text and "unconfirmed" in text.lower() for text in (aborted, repeated))
 

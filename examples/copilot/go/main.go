@@ -1,4 +1,4 @@
-// The stock Go Copilot SDK on counterfoil: call a tool, abort another, resume.
+// The stock Go Copilot SDK on counterfoil: call a tool, abort another, survive a kill.
 package main
 
 import (
@@ -8,6 +8,7 @@ import (
 	"os"
 
 	copilot "github.com/github/copilot-sdk/go"
+	"github.com/github/copilot-sdk/go/rpc"
 )
 
 type ticket struct {
@@ -76,11 +77,31 @@ func main() {
 
 	// A new runtime process reads the session from the ledger.
 	client = start(ctx)
-	session = must(client.ResumeSession(ctx, session.SessionID, &copilot.ResumeSessionConfig{
+	resume := copilot.ResumeSessionConfig{
 		Model: model, Provider: provider, Tools: tools,
 		OnPermissionRequest: copilot.PermissionHandler.ApproveAll,
-	}))
+	}
+	session = must(client.ResumeSession(ctx, session.SessionID, &resume))
 	ask(ctx, session, "Was the toner ordered?")
+	must(session.SendPrompt(ctx, "Order paper."))
+	<-ordered
+	client.ForceStop() // This kills the runtime in the middle of the turn.
+
+	// The turn goes on. The handler does not run again, and its request can still be answered.
+	client = start(ctx)
+	answer := make(chan string, 1)
+	resume.ContinuePendingWork = copilot.Bool(true)
+	resume.OnEvent = func(event copilot.SessionEvent) {
+		if message, ok := event.Data.(*copilot.AssistantMessageData); ok {
+			answer <- message.Content
+		}
+	}
+	session = must(client.ResumeSession(ctx, session.SessionID, &resume))
+	pending := must(session.RPC.Tools.ListPendingRequests(ctx)).Items[0]
+	must(session.RPC.Tools.HandlePendingToolCall(ctx, &rpc.HandlePendingToolCallRequest{
+		RequestID: pending.RequestID, Result: rpc.ExternalToolStringResult("Ordered."),
+	}))
+	fmt.Println("assistant:", <-answer)
 	check(client.Stop())
 }
 

@@ -1,9 +1,9 @@
-// The stock Node Copilot SDK on counterfoil: call a tool, abort another, resume.
+// The stock Node Copilot SDK on counterfoil: call a tool, abort another, survive a kill.
 import { once } from "node:events";
 import { appendFileSync } from "node:fs";
 import { CopilotClient, RuntimeConnection, approveAll, defineTool } from "@github/copilot-sdk";
 
-const ordered = Promise.withResolvers();
+let ordered = Promise.withResolvers();
 const cancelled = Promise.withResolvers();
 
 /** The effect: one line in desk.txt. */
@@ -54,7 +54,7 @@ async function ask(session, prompt) {
 }
 
 let client = await start();
-const session = await client.createSession(config);
+let session = await client.createSession(config);
 await ask(session, "File a ticket: the printer is out of toner.");
 await session.send({ prompt: "Order toner." });
 await ordered.promise;
@@ -65,5 +65,18 @@ await client.stop();
 
 // A new runtime process reads the session from the ledger.
 client = await start();
-await ask(await client.resumeSession(session.sessionId, config), "Was the toner ordered?");
+session = await client.resumeSession(session.sessionId, config);
+await ask(session, "Was the toner ordered?");
+ordered = Promise.withResolvers();
+await session.send({ prompt: "Order paper." });
+await ordered.promise;
+await client.forceStop(); // This kills the runtime in the middle of the turn.
+
+// The turn goes on. The handler does not run again, and its request can still be answered.
+client = await start();
+session = await client.resumeSession(session.sessionId, { ...config, continuePendingWork: true });
+const answer = new Promise((resolve) => session.on("assistant.message", resolve));
+const [{ requestId }] = (await session.rpc.tools.listPendingRequests()).items;
+await session.rpc.tools.handlePendingToolCall({ requestId, result: "Ordered." });
+console.log("assistant:", (await answer).data.content);
 await client.stop();

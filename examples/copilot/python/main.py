@@ -1,10 +1,11 @@
-"""The stock Python Copilot SDK on counterfoil: call a tool, abort another, resume."""
+"""The stock Python Copilot SDK on counterfoil: call a tool, abort another, survive a kill."""
 
 import asyncio
 import os
 from pathlib import Path
 
 from copilot import CopilotClient, PermissionHandler, RuntimeConnection, define_tool
+from copilot.rpc import HandlePendingToolCallRequest
 from pydantic import BaseModel
 
 ordered, cancelled = asyncio.Event(), asyncio.Event()
@@ -75,6 +76,25 @@ async def main() -> None:
     async with new_client() as client:
         session = await client.resume_session(session.session_id, **config)
         await ask(session, "Was the toner ordered?")
+        ordered.clear()
+        await session.send("Order paper.")
+        await ordered.wait()
+        await client.force_stop()  # This kills the runtime in the middle of the turn.
+
+    # The turn goes on. The handler does not run again, and its request can still be answered.
+    async with new_client() as client:
+        session = await client.resume_session(
+            session.session_id, **config, continue_pending_work=True
+        )
+        events = asyncio.Queue()
+        session.on(events.put_nowait)
+        (pending,) = (await session.rpc.tools.list_pending_requests()).items
+        await session.rpc.tools.handle_pending_tool_call(
+            HandlePendingToolCallRequest(request_id=pending.request_id, result="Ordered.")
+        )
+        while (event := await events.get()).type.value != "assistant.message":
+            pass
+        print("assistant:", event.data.content)
 
 
 asyncio.run(main())

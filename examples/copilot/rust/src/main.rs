@@ -1,9 +1,10 @@
-//! The stock Rust Copilot SDK on counterfoil: call a tool, abort another, resume.
+//! The stock Rust Copilot SDK on counterfoil: call a tool, abort another, survive a kill.
 
 use std::{env, fs::OpenOptions, io::Write, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use github_copilot_sdk::handler::ApproveAllHandler;
+use github_copilot_sdk::rpc::HandlePendingToolCallRequest;
 use github_copilot_sdk::session::Session;
 use github_copilot_sdk::tool::ToolHandler;
 use github_copilot_sdk::types::{
@@ -109,12 +110,40 @@ async fn main() -> Outcome {
 
     // A new runtime process reads the session from the ledger.
     let client = start().await?;
-    let config = ResumeSessionConfig::new(session.id().clone())
-        .with_model(&model)
-        .with_provider(provider)
-        .with_tools(tools())
-        .with_permission_handler(Arc::new(ApproveAllHandler));
-    let session = client.resume_session(config).await?;
+    let id = session.id().clone();
+    let resume = || {
+        ResumeSessionConfig::new(id.clone())
+            .with_model(&model)
+            .with_provider(provider.clone())
+            .with_tools(tools())
+            .with_permission_handler(Arc::new(ApproveAllHandler))
+    };
+    let session = client.resume_session(resume()).await?;
     ask(&session, "Was the toner ordered?").await?;
-    Ok(client.stop().await?)
+    session.send("Order paper.").await?;
+    ORDERED.notified().await;
+    client.force_stop(); // This kills the runtime in the middle of the turn.
+
+    // The turn goes on. The handler does not run again, and its request can still be answered.
+    let client = start().await?;
+    let config = resume().with_continue_pending_work(true);
+    let session = client.resume_session(config).await?;
+    let mut events = session.subscribe();
+    let tools = session.rpc().tools();
+    for pending in tools.list_pending_requests().await?.items {
+        let answer = HandlePendingToolCallRequest {
+            request_id: pending.request_id,
+            result: Some(json!("Ordered.")),
+            error: None,
+        };
+        tools.handle_pending_tool_call(answer).await?;
+    }
+    loop {
+        let event = events.recv().await?;
+        if event.event_type == "assistant.message" {
+            let content = event.data["content"].as_str().unwrap_or_default();
+            println!("assistant: {content}");
+            return Ok(client.stop().await?);
+        }
+    }
 }
