@@ -58,11 +58,12 @@ async def post_message(request):
     chat, key = request.path_params["chat"], request.headers["Idempotency-Key"]
     text = (await request.body()).decode()
     try:
-        async with (
-            chat_locks.setdefault((user, chat), asyncio.Lock()),
-            await open_chat(request.state.runtime, user, chat) as session,
-        ):
-            return PlainTextResponse(await session.send_and_wait(text, key=key))
+        async with chat_locks.setdefault((user, chat), asyncio.Lock()):
+            session = await open_chat(request.state.runtime, user, chat)
+            try:
+                return PlainTextResponse(await session.send_and_wait(text, key=key))
+            finally:
+                await session.disconnect(keep_pending_work=True)
     except counterfoil.SessionInUseError:
         return PlainTextResponse("Another worker has this chat.", 503, {"Retry-After": "5"})
     except counterfoil.TurnError:

@@ -142,6 +142,20 @@ async def test_an_open_permission_request_is_sent_again_and_the_call_keeps_every
     assert (await service.shared.engine.history(operation_id)).arguments == exact.encode()
 
 
+async def test_a_message_sent_during_the_resume_does_not_overtake_the_turn(host, new_host, model):
+    model.add(REFUND)
+    await host.create(tool())
+    await host.send("Refund")
+    await host.requested()
+    await host.connection.close()
+    other = new_host()
+    resuming = asyncio.create_task(other.resume(tool(), **IMPATIENT))
+    await other.wait("session.resume")
+    await other.ask("Next")
+    await resuming
+    assert [prompts(each) for each in model.requests[1:]] == [["Refund"], ["Refund", "Next"]]
+
+
 async def test_a_plain_resume_runs_nothing_and_loses_no_waiting_message(host, new_host, model):
     await refund_and_stall(host, model)
     ids = [(await host.send(prompt))["messageId"] for prompt in ("One", "Two")]

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { appendFileSync } from "node:fs";
 import { CopilotClient, RuntimeConnection, approveAll, defineTool } from "@github/copilot-sdk";
 
-let ordered = Promise.withResolvers();
+const ordered = Promise.withResolvers();
 const cancelled = Promise.withResolvers();
 
 /** The effect: one line in desk.txt. */
@@ -67,16 +67,15 @@ await client.stop();
 client = await start();
 session = await client.resumeSession(session.sessionId, config);
 await ask(session, "Was the toner ordered?");
-ordered = Promise.withResolvers();
+const requested = new Promise((resolve) => session.on("external_tool.requested", resolve));
 await session.send({ prompt: "Order paper." });
-await ordered.promise;
+const { requestId } = (await requested).data;
 await client.forceStop(); // This kills the runtime in the middle of the turn.
 
 // The turn goes on. The handler does not run again, and its request can still be answered.
 client = await start();
 session = await client.resumeSession(session.sessionId, { ...config, continuePendingWork: true });
 const answer = new Promise((resolve) => session.on("assistant.message", resolve));
-const [{ requestId }] = (await session.rpc.tools.listPendingRequests()).items;
 await session.rpc.tools.handlePendingToolCall({ requestId, result: "Ordered." });
 console.log("assistant:", (await answer).data.content);
 await client.stop();

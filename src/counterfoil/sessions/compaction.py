@@ -199,11 +199,11 @@ def _latest_prompt(messages: Sequence[ChatMessage]) -> ChatMessage | None:
 
 
 def _with_writes(text: str, earlier: Summary, added: list[WriteFact], tokens: int) -> Summary:
-    """When the list is full, the oldest executed writes are only counted."""
+    """When the list is full, the oldest writes are only counted. Unconfirmed ones go last."""
     writes = {write.operation_id: write for write in (*earlier.writes, *added)}
     counted, room = Counter(earlier.counted), tokens * BYTES_PER_TOKEN
-    for write in reversed(list(writes.values())):
+    for write in sorted([*writes.values()][::-1], key=lambda write: write.executed):
         room -= len(fact_line(write)) + 1
-        if room < 0 and write.executed:
+        if room < 0:
             counted[fact_kind(writes.pop(write.operation_id))] += 1
     return Summary(text, list(writes.values()), dict(counted))

@@ -28,6 +28,8 @@ from counterfoil.sessions.summary import shortened, summary_text
 
 # A retry comes within minutes. This many keys keep a checkpoint under 100 kB.
 REMEMBERED_KEYS = 1000
+# Each costs a read before every turn. An older one keeps its text, which names its operation.
+MAX_REVISITED = 1000
 
 _UNSETTLED_CODES = ("unconfirmed", "running")
 
@@ -56,7 +58,8 @@ class Conversation:
     @property
     def unsettled(self) -> list[CallProgress]:
         """Calls whose result later evidence may replace."""
-        return [call for call in self.calls.values() if call.code in _UNSETTLED_CODES]
+        calls = [call for call in self.calls.values() if call.code in _UNSETTLED_CODES]
+        return calls[-MAX_REVISITED:]
 
     @property
     def latest_calls(self) -> list[CallProgress]:
@@ -110,7 +113,8 @@ class Conversation:
     ) -> Checkpoint:
         """The conversation with only `kept` of its messages, after `count` events."""
         shown = {message.get("tool_call_id") for message in kept}
-        calls = [c for c in self.calls.values() if c.id in shown or c.code in _UNSETTLED_CODES]
+        shown |= {call.id for call in self.unsettled}
+        calls = [call for call in self.calls.values() if call.id in shown]
         turn = self.turns, self.open_turn
         return Checkpoint(summary, kept, calls, self.backlog, self.answer, *turn, count)
 

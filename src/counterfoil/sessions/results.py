@@ -27,9 +27,6 @@ from counterfoil.sessions.records import CallProgress
 from counterfoil.sessions.shared import Shared
 from counterfoil.sources.host import handler_error_of
 
-# Each costs a read before every turn. An older one keeps its text, which names its operation.
-MAX_REVISITED = 1000
-
 _ANSWERED = (Verdict.REPLY, Verdict.REPLAYED, Verdict.SETTLED)
 _NEVER_SENT = "the turn was interrupted. This call sent nothing, and changes no earlier call."
 _IF_IT_THREW = (
@@ -80,7 +77,7 @@ async def repair(conversation: Conversation, shared: Shared, emit: Emit) -> None
 
 async def revise(conversation: Conversation, shared: Shared, emit: Emit) -> None:
     """Replace each unsettled result that a late reply, a lookup or a person has overtaken."""
-    calls = conversation.unsettled[-MAX_REVISITED:]
+    calls = conversation.unsettled
     for before, result in zip(calls, await _recall_all(shared, calls), strict=True):
         changed = result.error is None or result.error.code != before.code
         if changed and result.counterfoil is not None:  # without a receipt, it has been pruned

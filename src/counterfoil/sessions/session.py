@@ -77,6 +77,8 @@ class OpenSession(SessionState):
             warning = _WAITING.format(count=len(self.turns.queue))
             self.emit(events.SessionWarning("pending_work", warning))
         await self._announce(shadowed)
+        if not was_active:  # Only now, so that no new message overtakes the interrupted turn.
+            self.turns.are_set_aside = client not in self.hosts
         if continues:
             self.turns.start(interrupted)
 
@@ -85,6 +87,7 @@ class OpenSession(SessionState):
         if not self.is_active:
             await self._load(SessionSettings())
             await self._mend()
+            self.turns.are_set_aside = not self.hosts
 
     def configure(self, given: SessionSettings, client: SessionClient | None = None) -> list[str]:
         """Apply settings and attach `client`, or raise and change nothing.

@@ -90,9 +90,8 @@ class Turns:
             prompt.ended.set_result(TurnEnding(aborted=True))
 
     def restore(self) -> None:
-        """Queue the messages that wait in a conversation which was just read."""
+        """Queue the messages that wait in a conversation which was just read. None starts yet."""
         self.set_aside("stop")
-        self.are_set_aside = False
         for accepted in self._session.conversation.backlog.waiting.values():
             self._insert(Prompt.stored(self._session.id, accepted))
 

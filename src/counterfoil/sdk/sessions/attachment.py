@@ -107,23 +107,22 @@ class Attachment:
         await self.call(method, self.params, object)
         self.is_suspended |= reason == "suspend"
 
-    async def disconnect(self, reason: str = "disconnect") -> None:
+    async def disconnect(self, reason: str = "disconnect", *, keeps_work: bool = False) -> None:
         """Callers at the same time share one attempt. After a failure, the next makes another."""
         if self.gate.reason is not None:
             return
         if self._leaving is None:
             self._tools.cancel_all(reason)
             self._questions.cancel_all()
-            self._leaving = self._channel.tasks.start(self._detach(reason))
+            self._leaving = self._channel.tasks.start(self._detach(reason, keeps_work))
         await asyncio.shield(self._leaving)
 
     async def wait_if_leaving(self) -> None:
         if self._leaving is not None:
             await asyncio.wait([self._leaving])
 
-    async def _detach(self, reason: str) -> None:
-        """A runtime that stops leaves its turns for another to continue."""
-        params = self._keeping_work if reason == "stop" else self.params
+    async def _detach(self, reason: str, keeps_work: bool) -> None:
+        params = self._keeping_work if keeps_work else self.params
         try:
             with suppress(DisconnectedError):
                 if not (await self.call("session.detach", params, Success)).success:

@@ -108,7 +108,10 @@ class Runtime:
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
-                    leaving = [each.disconnect("stop") for each in self._attachments.values()]
+                    leaving = [
+                        each.disconnect("stop", keeps_work=True)
+                        for each in self._attachments.values()
+                    ]
                     await asyncio.gather(*leaving, return_exceptions=True)
                     await self._channel.tasks.wait()
         finally:

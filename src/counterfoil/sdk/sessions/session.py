@@ -90,9 +90,12 @@ class Session:
         """Abort, and let another process resume the session. A later `send` takes it back."""
         await self._attachment.stop_turn("session.suspend", "suspend")
 
-    async def disconnect(self) -> None:
-        """Cancel this client's handlers and leave the session, which stays in the ledger."""
-        await self._attachment.disconnect()
+    async def disconnect(self, *, keep_pending_work: bool = False) -> None:
+        """Cancel this client's handlers and leave the session, which stays in the ledger.
+
+        The last client to leave aborts the turn, unless it keeps it for a resume to continue.
+        """
+        await self._attachment.disconnect(keeps_work=keep_pending_work)
 
     def _message(self, prompt: str, key: str | None) -> sessions.SendParams:
         headers = None if key is None else {sessions.KEY_HEADER: key}
