@@ -18,7 +18,8 @@ ERRORS = """CounterfoilError CallError UnconfirmedError HeldError NotExecutedErr
     ExecutedWithoutReplyError KeyConflictError RefusedError OperationError UsageError ConfigError
     LedgerError"""
 SESSIONS = """Runtime Session SessionInfo SessionOptions Model Servers ManagedServer Event Headers
-    PermissionRequest HeadersRequest SessionError AbortedError DisconnectedError"""
+    PermissionRequest HeadersRequest SessionError AbortedError DisconnectedError
+    SessionInUseError SessionNotFoundError TurnError"""
 
 
 def undocumented(names, *pages):

@@ -127,14 +127,14 @@ def run_life(*arguments):
     asyncio.run(live(*arguments))
 
 
-def campaign(directory, ledger, kills, first_seed=0):
+def campaign(directory, ledger, kills):
     """Raises AssertionError if the promise broke. Returns what happened."""
     (directory / "notes").touch()
     processes = multiprocessing.get_context("forkserver")
     heavy = ["openai", "openai.resources", "psycopg", "counterfoil.app.session_servers"]
-    processes.set_forkserver_preload([*heavy, "tests.sessions.crashes"])
+    processes.set_forkserver_preload([*heavy, __name__])
     with ScriptedModel(otherwise=answer) as model:
-        for seed in [*range(first_seed, first_seed + kills), None]:
+        for seed in [*range(kills), None]:
             life = processes.Process(target=run_life, args=(directory, ledger, model.url, seed))
             life.start()
             life.join(PATIENCE_S)

@@ -154,6 +154,17 @@ async def test_the_model_gets_a_bounded_part_of_a_large_result(host, model, sett
     assert host.seen["tool.execution_complete"][0]["result"]["content"] == result
 
 
+async def test_the_context_report_follows_the_conversation(host, model):
+    await host.create(tool(), provider={"baseUrl": model.url, "maxPromptTokens": 10_000})
+    await chat(host, 2)
+    before = (await host.call("session.metadata.contextInfo"))["contextInfo"]
+    assert (before["limit"], before["compactionThreshold"]) == (10_000, 8000)
+    assert 0 < before["conversationTokens"] - 2 * len(FILLER) // 4 < 50
+    removed = (await host.call("session.history.compact"))["tokensRemoved"]
+    after = await host.call("session.metadata.recomputeContextTokens", modelId="any")
+    assert after["messagesTokenCount"] == before["conversationTokens"] - removed < 100
+
+
 async def test_compaction_can_be_turned_off(host, model):
     await host.create(infiniteSessions={"enabled": False})
     with pytest.raises(RequestError, match="maximum context length"):

@@ -43,17 +43,25 @@ class Compactor:
     def window(self) -> int:
         return self._session.model.window or DEFAULT_WINDOW_TOKENS
 
+    @property
+    def threshold(self) -> int:
+        """A request with this many tokens is compacted first."""
+        options = self._options
+        first = options.background_compaction_threshold or DEFAULT_THRESHOLD
+        return int(self.window * min(first, options.buffer_exhaustion_threshold or 1))
+
+    @property
+    def _options(self) -> InfiniteSessions:
+        return self._session.settings.infinite_sessions or InfiniteSessions()
+
     async def within_window(
         self, ask: Callable[[], Awaitable[Completion]], params: SendParams
     ) -> Completion:
         """Ask the model, and compact if the request is nearly too long or is refused as such."""
-        options = self._session.settings.infinite_sessions or InfiniteSessions()
-        enabled = options.enabled is not False
-        limits = options.background_compaction_threshold, options.buffer_exhaustion_threshold
-        threshold = min(limits[0] or DEFAULT_THRESHOLD, limits[1] or 1)
-        if enabled and self._tokens() + self._uncounted >= threshold * self.window:
+        enabled = self._options.enabled is not False
+        if enabled and self._tokens() + self._uncounted >= self.threshold:
             with suppress(ModelError):  # The request may still fit.
-                await self._compact_if_worth_it("threshold", params, threshold * self.window)
+                await self._compact_if_worth_it("threshold", params, self.threshold)
         while True:
             try:
                 return self._counted(await ask())
@@ -202,7 +210,8 @@ def _with_writes(text: str, earlier: Summary, added: list[WriteFact], tokens: in
     """When the list is full, the oldest writes are only counted. Unconfirmed ones go last."""
     writes = {write.operation_id: write for write in (*earlier.writes, *added)}
     counted, room = Counter(earlier.counted), tokens * BYTES_PER_TOKEN
-    for write in sorted([*writes.values()][::-1], key=lambda write: write.executed):
+    newest_first = reversed(writes.values())
+    for write in sorted(newest_first, key=lambda write: write.executed):
         room -= len(fact_line(write)) + 1
         if room < 0:
             counted[fact_kind(writes.pop(write.operation_id))] += 1

@@ -240,7 +240,9 @@ class _Handler(BaseHTTPRequestHandler):
         """Keep requests out of the test's output."""
 
     def do_POST(self) -> None:
-        content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        content = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+        if len(content) < length:  # The client was killed while it sent the request.
+            return
         if not self.path.partition("?")[0].endswith("/chat/completions"):
             self._fail(ModelFailure(404, f"Only chat completions are served, not {self.path}."))
             return

@@ -6,6 +6,7 @@ import msgspec
 
 from counterfoil.protocols.copilot import (
     connectors,
+    context,
     events,
     history,
     mcp,
@@ -65,6 +66,9 @@ METHODS: dict[str, Method] = {
     "session.sendAndWait": Method(sessions.SendParams, sessions.SendAndWaitResult),
     "session.abort": Method(sessions.AbortParams, Success),
     "session.metadata.isProcessing": Method(SessionParams, queue.Processing),
+    "session.metadata.contextInfo": Method(SessionParams, context.ContextReport),
+    "session.metadata.recomputeContextTokens": Method(SessionParams, context.TokenCounts),
+    "session.instructions.getSources": Method(SessionParams, context.Instructions),
     "session.queue.pendingItems": Method(SessionParams, queue.QueuedMessages),
     "session.queue.removeMostRecent": Method(SessionParams, queue.Removal),
     "session.queue.clear": Method(SessionParams, None),

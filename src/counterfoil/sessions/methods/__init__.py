@@ -3,6 +3,7 @@
 from counterfoil.sessions.connection import ClientLine
 from counterfoil.sessions.methods import (
     answers,
+    context,
     history,
     lifecycle,
     messages,
@@ -15,6 +16,7 @@ from counterfoil.sessions.methods import (
 __all__ = [
     "ClientLine",
     "answers",
+    "context",
     "history",
     "lifecycle",
     "messages",
