@@ -85,6 +85,7 @@ async def test_an_agent_cannot_release_its_own_hold(ops, run, gateway, desk, led
             ("release", held),
             ("release", "--attention", "--count", "1"),
             ("resolve", held, *FINDING),
+            ("destination", held, "--as", "new"),
             *((name, held) for name in ("approve", "deny", "stop")),
         ]
         for number, decision in enumerate(decisions):

@@ -1,6 +1,7 @@
 """A decision applies to the call that the person is looking at, and the page tells the truth."""
 
 import asyncio
+import contextlib
 import json
 import signal
 import sys
@@ -185,6 +186,31 @@ async def test_a_recipes_match_can_be_checked_and_corrected(page, tmp_path):
     async with running_gateway(config, tracker.ledger) as gateway:
         await gateway.call("create_issue", call)
     assert tracker.titles() == ["Toner", "Toner"]
+
+
+async def test_a_person_says_whether_a_changed_server_is_a_new_destination(page, tmp_path):
+    tracker, config = Tracker(tmp_path), tmp_path / "mcp.json"
+    config.write_text(json.dumps(tracker.config()))
+
+    @contextlib.asynccontextmanager
+    async def serving(database):
+        env = {"DATABASE_URL": f"postgresql://{database}/issues"}
+        async with running_gateway(config, tracker.ledger, env=env) as gateway:
+            yield lambda key: gateway.call("create_issue", {"title": "Toner"}, key=key)
+
+    async with serving("staging") as create:
+        first = operation_of(await create("caller-key-17"))["id"]
+    async with running_console(tracker.ledger) as console:
+        await page.set_viewport_size({"width": 360, "height": 740})
+        await page.goto(f"{console.address}#op={first}")
+        async with serving("production") as create:
+            await create("caller-key-17")
+            assert len(tracker.titles()) == 1
+            await expect(page.locator(".standing")).to_contain_text("the variable DATABASE_URL")
+            await confirm(page, "New destination")
+            await expect(page.locator(".timeline")).to_contain_text("leads to a new destination")
+            await create("caller-key-17")
+            assert len(tracker.titles()) == 2
 
 
 async def test_a_request_for_approval_expires_with_no_gateway_running(page, ledger):

@@ -1,8 +1,13 @@
 """What a person may do to an operation."""
 
+import re
+from importlib.resources import files
+from typing import get_args
+
 import pytest
 
-from counterfoil.operations.actions import Decision, actions_of, evidence_of, refusal
+from counterfoil.cli.ops import display
+from counterfoil.operations.actions import Action, Decision, actions_of, evidence_of, refusal
 from counterfoil.operations.evidence import Evidence, Fact, Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.transitions import apply
@@ -38,6 +43,7 @@ def after(facts, **fields):
         (f"{LOST} resolved:not_executed fenced", {}, 0, ""),
         (f"{LOST} resolved:not_executed replied", {}, 0, "resolve release"),
         (f"{LOST} resolved:executed replied", {}, 0, ""),
+        ("dispatched replied", {"refused_for": "d"}, 0, "same_destination new_destination"),
         ("approval_asked", {}, DAY_S - 1, "approve deny"),
         ("approval_asked", {}, DAY_S, "deny"),
         ("approval_asked approved", {}, 0, ""),
@@ -47,9 +53,15 @@ def test_what_is_offered_can_be_done_and_nothing_else(facts, fields, now, offere
     operation, evidence = after(facts, **fields)
     assert actions_of(operation, evidence, now) == offered.split()
     other = Outcome.NOT_EXECUTED if operation.outcome is Outcome.EXECUTED else Outcome.EXECUTED
-    for action in ("resolve", "correct", "release", "approve", "deny", "stop"):
+    for action in set(get_args(Action)) - {"lookup"}:
         decision = Decision(action=action, by="ann", outcome=other, why="?", seen=operation.outcome)
         assert (refusal(decision, operation, evidence, now) is None) is (action in offered.split())
+
+
+def test_the_command_line_and_the_page_have_words_for_every_action():
+    page = (files("counterfoil.console") / "static" / "decisions.js").read_text("utf-8")
+    assert set(re.findall(r"^  (\w+): \{", page, re.MULTILINE)) == set(get_args(Action))
+    assert set(display._STEPS) == set(get_args(Action))
 
 
 def test_a_finding_that_crosses_another_does_not_replace_it():

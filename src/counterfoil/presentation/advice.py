@@ -2,7 +2,7 @@
 
 from counterfoil.ledger.interface import History
 from counterfoil.operations.actions import Action, approval_has_expired, has_unused_approval
-from counterfoil.operations.evidence import Fact, Outcome
+from counterfoil.operations.evidence import MEANINGS, Evidence, Fact, Outcome
 from counterfoil.presentation.answers import reply_text
 from counterfoil.sources.interface import Reply
 
@@ -20,6 +20,11 @@ _METHODS = {
 def outlook(history: History, now: float) -> str | None:
     """What becomes of the same call if it is made again, where a decision bears on that."""
     operation = history.operation
+    if operation.sameness is None and (changed := _what_changed(history)):
+        return (
+            f"A repeat or a lookup was refused, since the server has changed ({changed})."
+            " Say whether it is still the same destination."
+        )
     if approval_has_expired(operation, now):
         what = "The approval" if operation.released else "The request for approval"
         return f"{what} has expired, a day after the call asked. {_ASKS_AGAIN}"
@@ -42,6 +47,8 @@ def warnings_before(action: Action, history: History) -> list[str]:
         warnings.append("Its arguments were too large to store. You cannot see what you approve.")
     elif history.arguments is None and action in ("resolve", "release", "correct"):
         warnings.append("Its arguments are not stored. You cannot see what the call was.")
+    if action in ("same_destination", "new_destination"):
+        warnings.append(f"What changed of '{history.operation.server}': {_what_changed(history)}.")
     outcome = history.operation.outcome
     if action == "correct" or (action == "release" and outcome is Outcome.EXECUTED):
         warnings.append(f"It is already recorded as {outcome.replace('_', ' ')}.")
@@ -54,16 +61,31 @@ def recipe_grounds(history: History) -> dict[str, str]:
     """What a recipe last looked at and matched, by label, so that a person can check it."""
     numbered = reversed(list(enumerate(history.evidence, start=1)))
     for sequence, entry in numbered:
-        if entry.basis in _METHODS and entry.kind is not Fact.DISPATCHED:
+        if entry.recipe and entry.basis in _METHODS and entry.kind is not Fact.DISPATCHED:
             matched = history.payloads.get(sequence) if entry.basis != "reply" else None
             grounds = {
-                "recipe": entry.recipe or "the one for any server",
+                "recipe": entry.recipe,
                 "method": _METHODS[entry.basis],
                 "saw": entry.detail or "the reply reports a failure",
                 "matched": matched and reply_text(Reply("lookup", matched)),
             }
             return {label: words for label, words in grounds.items() if words}
     return {}
+
+
+def words_for(evidence: Evidence) -> str:
+    """A change of destination is stored as `told`, a kind that earlier releases can read."""
+    if evidence.sameness is not None:
+        which = "the same" if evidence.sameness == "same" else "a new"
+        return f"a person said that the server leads to {which} destination"
+    if evidence.destination is not None:
+        return "was refused, since the server has changed"
+    return MEANINGS[evidence.kind][1]
+
+
+def _what_changed(history: History) -> str | None:
+    refusals = (entry for entry in reversed(history.evidence) if entry.destination and entry.detail)
+    return next((entry.detail for entry in refusals), None)
 
 
 def _needs_approval(history: History) -> bool:

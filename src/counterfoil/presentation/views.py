@@ -14,7 +14,7 @@ from counterfoil.operations.actions import Attention, actions_of, approval_has_e
 from counterfoil.operations.evidence import MEANINGS, Evidence, Fact, Lane, Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Effect
-from counterfoil.presentation.advice import outlook, recipe_grounds, warnings_before
+from counterfoil.presentation.advice import outlook, recipe_grounds, warnings_before, words_for
 from counterfoil.presentation.payloads import gist, indented
 
 Reason = Literal["contradicted", "approval", "held", "unconfirmed"]
@@ -141,13 +141,12 @@ def timestamp(seconds: float) -> str:
 
 
 def _view_evidence(sequence: int, evidence: Evidence) -> EvidenceView:
-    lane, text = MEANINGS[evidence.kind]
     return EvidenceView(
         sequence=sequence,
         at=timestamp(evidence.at),
-        lane=lane,
+        lane=MEANINGS[evidence.kind][0],
         kind=evidence.kind,
-        text=text,
+        text=words_for(evidence),
         outcome=evidence.outcome,
         detail=evidence.detail,
         by=evidence.by,

@@ -48,6 +48,8 @@ _STEPS = {
     "deny": ("deny {}", "turn it down"),
     "stop": ("stop {}", "stop it"),
     "correct": ("resolve {} --as executed|not_executed --why TEXT", "correct it"),
+    "same_destination": ("destination {} --as same", "its server still leads to the same place"),
+    "new_destination": ("destination {} --as new", "it leads somewhere else now"),
 }
 
 

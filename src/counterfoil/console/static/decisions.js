@@ -27,6 +27,14 @@ export const ACTIONS = {
     label: "Correct", key: "c",
     words: "The earlier finding stays in the evidence, beside yours. A repeat that ran meanwhile is not undone.",
   },
+  same_destination: {
+    label: "Same destination", title: "Is it still the same destination?", done: "It is the same destination.",
+    words: "Every key and hold from before then counts there, not only this call's.",
+  },
+  new_destination: {
+    label: "New destination", title: "Is it a new destination?", done: "It is a new destination.",
+    words: "No key or hold from before counts there. If it is the same place after all, repeats will happen twice.",
+  },
 };
 
 const dialog = $("#decision");
@@ -43,7 +51,7 @@ export async function send(operation, action, finding = {}) {
 export function askAboutOne(operation, action, onDone) {
   const { tool, server, principal, arguments: given } = operation;
   ask([operation], action, {
-    title: `${ACTIONS[action].label} this call?`,
+    title: ACTIONS[action].title ?? `${ACTIONS[action].label} this call?`,
     about: [el("b", tool), ` on ${server}, for ${principal}\n`, given],
     warnings: operation.warnings[action],
     carryOut: async (finding) => onDone(await send(operation, action, finding)),
@@ -58,7 +66,7 @@ export function askAboutMany(rows, action, passedOver, onDone) {
   if (passedOver) warnings.push(`It does not apply to ${count(passedOver)} more that you selected.`);
   const seen = Object.fromEntries(rows.map((row) => [row.id, row.outcome]));
   ask(rows, action, {
-    title: `${ACTIONS[action].label} ${count(rows.length)} ${rows.length === 1 ? "call" : "calls"}?`,
+    title: ACTIONS[action].title ?? `${ACTIONS[action].label} ${count(rows.length)} ${rows.length === 1 ? "call" : "calls"}?`,
     about: rows.map((row) => el("span", el("b", row.tool), ` on ${row.server}, for ${row.principal}: ${row.gist}`)),
     warnings,
     async carryOut(finding) {

@@ -104,7 +104,7 @@ function button(operation, action, position) {
   const urged = position === 0 && operation.reason;
   return el(urged ? "button.primary" : "button",
     { "data-focus": action, "aria-keyshortcuts": key, "aria-disabled": busy, onclick: () => act(operation, action) },
-    busy ? "Looking up…" : label, el("kbd", { "aria-hidden": true }, key));
+    busy ? "Looking up…" : label, key && el("kbd", { "aria-hidden": true }, key));
 }
 
 function payload(title, text, operation, none = false) {

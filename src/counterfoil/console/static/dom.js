@@ -15,7 +15,7 @@ export function el(spec, ...children) {
     for (const [name, value] of Object.entries(children.shift())) {
       if (name === "style") Object.assign(node.style, value);
       else if (name === "onclick") node.addEventListener("click", value);
-      else node.setAttribute(name, value);
+      else if (value !== undefined) node.setAttribute(name, value);
     }
   }
   return fill(node, children);
