@@ -1,5 +1,6 @@
 """Runs calls by the rules of `operations`. Other packages import it through this file alone."""
 
+from counterfoil.engine.answering import through_rounds as through_rounds
 from counterfoil.engine.asking import standing_release as standing_release
 from counterfoil.engine.calls import LOCAL as LOCAL
 from counterfoil.engine.calls import NO_EXTRA as NO_EXTRA

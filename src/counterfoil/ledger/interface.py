@@ -189,6 +189,9 @@ class Ledger(Protocol):
 
     async def set_note(self, name: str, text: str | None) -> None: ...
 
+    async def delete_notes(self, prefix: str, *, below: str) -> None:
+        """Those whose names begin so, and whose texts sort lower."""
+
     async def expire_payloads(self, settled_before: float, limit: int) -> int:
         """Drop the payloads of up to `limit` resolved operations, and say how many."""
 

@@ -113,6 +113,9 @@ class SqlLedger:
         else:
             await self._write(_SET_NOTE, name, text)
 
+    async def delete_notes(self, prefix: str, *, below: str) -> None:
+        await self._write("DELETE FROM notes WHERE name LIKE ? AND text < ?", f"{prefix}%", below)
+
     async def _one(self, condition: str, value: str) -> Operation | None:
         rows = await self._read(f"SELECT {_STATE} FROM operations WHERE {condition}", value)
         return self._operation(*rows[0]) if rows else None

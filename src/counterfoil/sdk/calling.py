@@ -4,18 +4,21 @@ import asyncio
 import contextvars
 import math
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
-
 from counterfoil import rawjson
-from counterfoil.engine import NO_EXTRA, Call, OperationError, Stoppable, Toolbox, wait_for_answer
-from counterfoil.ledger.interface import LedgerError
-from counterfoil.operations.operation import Operation
+from counterfoil.engine import (
+    NO_EXTRA,
+    Call,
+    Stoppable,
+    Toolbox,
+    through_rounds,
+    wait_for_answer,
+)
 from counterfoil.presentation import answers
-from counterfoil.presentation.answers import Answer, Verdict
+from counterfoil.presentation.answers import Answer
 from counterfoil.sdk.added import AddedServers
 from counterfoil.sdk.asking import HookChannel
 from counterfoil.sdk.home_loop import HomeLoop
@@ -24,13 +27,9 @@ from counterfoil.sdk.operations import Operations
 from counterfoil.sdk.outcomes import result_of
 from counterfoil.sdk.output import ToolOutput, output_of
 from counterfoil.sdk.results import ToolResult
+from counterfoil.sdk.steps import note_of, once_for_step
 from counterfoil.sources.function_context import UsageError
-from counterfoil.sources.interface import Caller, SourceError
-
-# More than any person would sit through; it ends a server that never stops asking.
-MAX_ROUNDS = 100
-# A round with no question means "ask me again", which should not be done at full speed.
-_EMPTY_ROUND_PAUSE_S = 0.25
+from counterfoil.sources.interface import Caller
 
 # Servers report progress only when asked. The source puts a token of its own in place of this.
 _WITH_PROGRESS = {"_meta": rawjson.Raw(b'{"progressToken":0}')}
@@ -77,22 +76,28 @@ class Calling:
         answer = await self._answer(_encode(self._arguments), by_program=True)
         return result_of(answer, self._setting.operations)
 
-    async def output(self) -> ToolOutput:
+    async def output(self, step: str | None) -> ToolOutput:
         try:
             arguments = _encode(self._arguments)
         except UsageError as error:
             return output_of(answers.refused(error))
-        return output_of(await self._answer(arguments))
+        if step is None:
+            return output_of(await self._answer(arguments))
+        note = note_of(step, self._setting.caller.principal, self._tool, arguments)
+        engine = self._setting.toolbox.engine
+        return output_of(await once_for_step(engine, note, partial(self._answer, arguments)))
 
     def stop(self) -> None:
         """The caller has left. If the answer had come, it is kept for the next identical call."""
         if self._waiter is not None:
             self._waiter.stop("stop")
 
-    async def _answer(self, arguments: bytes, *, by_program: bool = False) -> Answer:
+    async def _answer(
+        self, arguments: bytes, operation_id: str | None = None, *, by_program: bool = False
+    ) -> Answer:
         setting = self._setting
         channel = HookChannel(self._tool, arguments, setting.hooks, self._progress)
-        operation_id = setting.toolbox.engine.new_operation_id()
+        operation_id = operation_id or setting.toolbox.engine.new_operation_id()
         call = Call(
             self._tool,
             arguments,
@@ -103,31 +108,18 @@ class Calling:
             operation_id=operation_id,
             by_program=by_program,
         )
+
+        async def respond(server: str, method: str, params: bytes) -> bytes:
+            return await setting.added.answerers.get(server, channel.request)(method, params)
+
         setting.added.variables[operation_id] = contextvars.copy_context()
         try:
-            return await self._through_rounds(call, channel)
+            return await through_rounds(setting.toolbox.engine, call, self._submit, respond)
         except asyncio.CancelledError:
             self.stop()
             raise
         finally:
             del setting.added.variables[operation_id]
-
-    async def _through_rounds(self, first: Call, channel: HookChannel) -> Answer:
-        call = first
-        while True:
-            answer = await self._submit(call)
-            operation, reply = answer.operation, answer.reply
-            if answer.verdict is not Verdict.REPLY or operation is None or reply is None:
-                return answer
-            if reply.kind == "task":
-                return answers.describe(operation)
-            if reply.kind != "input_required":
-                return answer
-            try:
-                extra = {**first.extra, **await self._respond(operation, reply.body, channel)}
-            except SourceError as error:
-                return await self._give_up(operation, error)
-            call = replace(first, extra=extra, operation_id=None)
 
     async def _submit(self, call: Call) -> Answer:
         def submit(deliver: Callable[[Answer], None]) -> Stoppable:
@@ -135,40 +127,6 @@ class Calling:
             return self._waiter
 
         return await wait_for_answer(submit)
-
-    async def _respond(
-        self, operation: Operation, question: bytes, channel: HookChannel
-    ) -> dict[str, rawjson.Raw]:
-        """The parameters of the next round."""
-        if operation.rounds > MAX_ROUNDS:
-            raise SourceError(f"the tool asked for input more than {MAX_ROUNDS} times")
-        respond = self._setting.added.answerers.get(operation.server, channel.request)
-        asked, responses = rawjson.loads(question), {}
-        try:
-            for name, request in (asked.get("inputRequests") or {}).items():
-                params = rawjson.dumps(request.get("params") or {})
-                responses[name] = rawjson.Raw(await respond(request["method"], params))
-        except SourceError:
-            raise
-        except Exception as error:
-            raise SourceError(
-                f"answering the tool's question raised {type(error).__name__}"
-            ) from error
-        extra = {"requestState": rawjson.Raw(rawjson.dumps(asked["requestState"]))}
-        if responses:
-            extra["inputResponses"] = rawjson.Raw(rawjson.dumps(responses))
-        else:
-            await asyncio.sleep(_EMPTY_ROUND_PAUSE_S)
-        return extra
-
-    async def _give_up(self, operation: Operation, cause: SourceError) -> Answer:
-        """A question is no proof that nothing ran, so the engine decides what the outcome is."""
-        engine = self._setting.toolbox.engine
-        with suppress(OperationError, LedgerError):
-            await engine.halt(operation.id, by=self._setting.caller.principal)
-            if (known := await engine.recall(operation.id)) and known.operation:
-                operation = known.operation
-        return answers.describe(operation, None, cause)
 
 
 def _encode(arguments: Mapping[str, Any] | str | None) -> bytes:

@@ -23,17 +23,26 @@ class Tool:
     effect: Effect
     _prepare: Callable[[Mapping[str, Any] | str], Calling] = field(repr=False, compare=False)
 
-    async def call_for_model(self, arguments: Mapping[str, Any] | str) -> ToolOutput:
+    async def call_for_model(
+        self, arguments: Mapping[str, Any] | str, *, step: str | None = None
+    ) -> ToolOutput:
         """Call it with a model's arguments (an object or its JSON), and return what to tell it.
 
-        Every outcome is returned, because frameworks hide or retry exceptions.
+        Every outcome is returned, because frameworks hide or retry exceptions. `step` names this
+        one call of this one run: made again with the same arguments, it gets its first answer.
         """
         calling = self._prepare(arguments)
-        return await calling.home.run(calling.output(), calling.stop)
+        return await calling.home.run(calling.output(self._to_remember(step)), calling.stop)
 
-    def call_for_model_blocking(self, arguments: Mapping[str, Any] | str) -> ToolOutput:
+    def call_for_model_blocking(
+        self, arguments: Mapping[str, Any] | str, *, step: str | None = None
+    ) -> ToolOutput:
         calling = self._prepare(arguments)
-        return calling.home.block(calling.output(), calling.stop)
+        return calling.home.block(calling.output(self._to_remember(step)), calling.stop)
+
+    def _to_remember(self, step: str | None) -> str | None:
+        """A read is simply made again, so that it never waits for the disk."""
+        return None if self.effect == "read" else step or None
 
 
 def each_tool(tools: Iterable[Tool]) -> list[Tool]:

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from counterfoil import rawjson
 from counterfoil.presentation.answers import Answer, Verdict
@@ -30,6 +31,8 @@ class ToolOutput:
     text: str
     """Never empty. It names each block that is not text, so it can stand alone."""
     images: tuple[ToolImage, ...] = ()
+    data: Any = None
+    """The structured content of the tool's own reply, as JSON values."""
 
     def __str__(self) -> str:
         return self.text
@@ -37,18 +40,20 @@ class ToolOutput:
 
 def output_of(answer: Answer) -> ToolOutput:
     """The tool may have run, so no shape of reply may make this fail."""
-    # Half a character, as a JavaScript server may cut it, would fail every later model request.
-    text = text_for_model(answer).encode(errors="replace").decode()
-    silence = NO_REASON if is_error(answer) else NO_TEXT
-    return ToolOutput(text=text or silence, images=tuple(_images_of(answer)))
+    text = rawjson.whole_characters(text_for_model(answer))
+    silence, body = NO_REASON if is_error(answer) else NO_TEXT, _body_of(answer)
+    images = tuple(_images_in(body.get("content")))
+    return ToolOutput(text=text or silence, images=images, data=body.get("structuredContent"))
 
 
-def _images_of(answer: Answer) -> Iterator[ToolImage]:
-    reply = answer.reply
-    if reply is None or answer.verdict not in (Verdict.REPLY, Verdict.REPLAYED):
-        return
-    body = rawjson.loads(reply.body) if b'"image"' in reply.body else None
-    blocks = body.get("content") if isinstance(body, dict) else None
+def _body_of(answer: Answer) -> dict[str, Any]:
+    if answer.reply is None or answer.verdict not in (Verdict.REPLY, Verdict.REPLAYED):
+        return {}
+    body = rawjson.loads(answer.reply.body)
+    return body if isinstance(body, dict) else {}
+
+
+def _images_in(blocks: object) -> Iterator[ToolImage]:
     for block in blocks if isinstance(blocks, list) else ():
         match block:
             case {"type": "image", "mimeType": kind, "data": str(data)} if kind in _SHOWN_TYPES:

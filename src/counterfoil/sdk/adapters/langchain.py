@@ -1,7 +1,9 @@
 """counterfoil's tools for LangChain and LangGraph."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal
 
 from counterfoil.sdk.adapters.extras import needs_extra
 from counterfoil.sdk.listing import Tool, each_tool
@@ -11,6 +13,9 @@ with needs_extra("langchain"):
     from langchain_core.tools import BaseTool
 
 __all__ = ["as_tools"]
+
+# `_run` gets only the model's arguments, which may have any names.
+_STEP: ContextVar[str | None] = ContextVar("counterfoil_step", default=None)
 
 
 def as_tools(tools: Iterable[Tool], *, images: bool = True) -> list[BaseTool]:
@@ -32,12 +37,23 @@ class _Adapted(BaseTool):
 
     tool: Any
     images: bool
+    response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
 
-    def _run(self, /, **arguments: Any) -> object:
-        return self._content(self.tool.call_for_model_blocking(arguments))
+    def run(self, *given: Any, **options: Any) -> Any:
+        with _in_step(options):
+            return super().run(*given, **options)
 
-    async def _arun(self, /, **arguments: Any) -> object:
-        return self._content(await self.tool.call_for_model(arguments))
+    async def arun(self, *given: Any, **options: Any) -> Any:
+        with _in_step(options):
+            return await super().arun(*given, **options)
+
+    def _run(self, /, **arguments: Any) -> tuple[object, object]:
+        output = self.tool.call_for_model_blocking(arguments, step=_STEP.get())
+        return self._content(output), output.data
+
+    async def _arun(self, /, **arguments: Any) -> tuple[object, object]:
+        output = await self.tool.call_for_model(arguments, step=_STEP.get())
+        return self._content(output), output.data
 
     def _content(self, output: ToolOutput) -> object:
         shown = [
@@ -46,3 +62,15 @@ class _Adapted(BaseTool):
             if self.images
         ]
         return [{"type": "text", "text": output.text}, *shown] if shown else output.text
+
+
+@contextmanager
+def _in_step(options: Mapping[str, Any]) -> Iterator[None]:
+    """LangGraph names a task after its checkpoint, so only a resume or a retry repeats it."""
+    metadata = (options.get("config") or {}).get("metadata") or {}
+    task, call_id = metadata.get("langgraph_checkpoint_ns"), options.get("tool_call_id")
+    token = _STEP.set(f"{metadata.get('thread_id')} {task} {call_id}" if task and call_id else None)
+    try:
+        yield
+    finally:
+        _STEP.reset(token)
