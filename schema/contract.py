@@ -38,7 +38,8 @@ DIFFERENCES = [
     *_extra("session.create params", "continuePendingWork", "disableResume"),
     *_extra("sessions.open params.options", "continuePendingWork", "disableResume", "tools"),
     *_extra("sessions.open params.options", "defaultAgent", "mcpServers", "requestPermission"),
-    *_extra("sessions.open params.options", "streaming", "systemMessage"),
+    *_extra("sessions.open params.options", "streaming", "systemMessage", "hooks"),
+    *_extra("sessions.open params.options", "requestElicitation", "requestUserInput"),
     *_extra("sessions.open params.options", "infiniteSessions", "largeOutput"),
 ]
 """Every difference that is meant. One that no longer exists is an error too."""

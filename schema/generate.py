@@ -18,9 +18,9 @@ _NOTIFICATIONS = {
     table.CANCEL_NOTIFICATION: events.CancelNotification,
 }
 _DESCRIPTION = (
-    "The subset of the Copilot SDK protocol that counterfoil-runtime serves. x-methods, x-events "
-    "and x-notifications name the definitions. x-experimental marks what may change, and "
-    "x-counterfoil what upstream does not have."
+    "The subset of the Copilot SDK protocol that counterfoil-runtime serves. x-methods, x-events, "
+    "x-notifications and x-client-methods name the definitions. x-experimental marks what may "
+    "change, and x-counterfoil what upstream does not have."
 )
 
 
@@ -29,6 +29,7 @@ def render() -> bytes:
     messages = [
         *(method.params for method in table.METHODS.values()),
         *(method.result for method in table.METHODS.values()),
+        *(part for m in table.CLIENT_METHODS.values() for part in (m.params, m.result)),
         *(event.data for event in table.EVENTS.values()),
         *_NOTIFICATIONS.values(),
     ]
@@ -44,16 +45,20 @@ def render() -> bytes:
         | _marks(experimental=event.experimental, counterfoil=event.ours, ephemeral=event.ephemeral)
         for name, event in table.EVENTS.items()
     }
+    client_methods = {
+        name: {"params": schema_of[method.params], "result": schema_of[method.result]}
+        for name, method in table.CLIENT_METHODS.items()
+    }
     notifications = {name: {"params": schema_of[kind]} for name, kind in _NOTIFICATIONS.items()}
-    _mark_experimental(
-        definitions, [*methods.values(), *event_types.values(), *notifications.values()]
-    )
+    sections = (methods, client_methods, event_types, notifications)
+    _mark_experimental(definitions, [entry for each in sections for entry in each.values()])
     document = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "counterfoil-runtime",
         "description": _DESCRIPTION,
         "x-protocol-version": PROTOCOL_VERSION,
         "x-methods": methods,
+        "x-client-methods": client_methods,
         "x-events": event_types,
         "x-notifications": notifications,
         "$defs": definitions,

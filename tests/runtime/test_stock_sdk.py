@@ -196,8 +196,8 @@ async def test_a_providers_error_fails_the_wait_without_its_key(client, model):
 
 async def test_guards_are_refused_and_other_methods_are_not_supported(client, model):
     before = await client.list_sessions()
-    with pytest.raises(JsonRpcError, match="'hooks' is not supported"):
-        await client.create_session(**settings(model, hooks={"on_pre_tool_use": lambda *_: None}))
+    with pytest.raises(JsonRpcError, match="'enableFileHooks' is not supported"):
+        await client.create_session(**settings(model, enable_file_hooks=True))
     assert await client.list_sessions() == before
     session = await client.create_session(**settings(model))
     with pytest.raises(JsonRpcError, match="not supported") as refusal:

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import counterfoil
-from counterfoil.ledger.pruning import note_pruning
+from counterfoil.ledger.pruning import STEP_NOTES, note_pruning
 from counterfoil.testing import ScriptedModel, ToolUse
 from tests.support.sdk import NO_TELEMETRY
 
@@ -195,7 +195,6 @@ async def test_a_step_is_one_users_and_is_forgotten_with_its_operation(tools, ti
         await tool.call_for_model({"order": 17}, step="a")
     assert till.refunds == [17, 17]
     ledger = tools._assembly.engine.ledger
-    await note_pruning(ledger, time.time() - 3600)
-    assert len(await ledger.notes()) == 3
-    await note_pruning(ledger, time.time() + 1)
-    assert list(await ledger.notes()) == ["pruned_before"]
+    for age_s, kept in [(3600, 2), (-1, 0)]:
+        await note_pruning(ledger, time.time() - age_s)
+        assert sum(name.startswith(STEP_NOTES) for name in await ledger.notes()) == kept

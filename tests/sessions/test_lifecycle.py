@@ -29,7 +29,7 @@ def test_the_table_and_the_handlers_name_the_same_methods():
 @pytest.mark.parametrize(
     ("settings", "problem"),
     [
-        ({"hooks": True}, "'hooks' is not supported"),
+        ({"enableFileHooks": True}, "'enableFileHooks' is not supported"),
         ({"sandboxConfig": {"enabled": True}}, "'sandboxConfig' is not supported"),
         ({"sessionLimits": {"maxAiCredits": 1}}, "'sessionLimits' is not supported"),
         ({"sessionId": ""}, "printable characters"),

@@ -25,7 +25,18 @@ class Host:
         self.order = []
         self.seen = defaultdict(list)
         self._grown = asyncio.Event()
-        self.connection = ClientLine(service, self._on_event)
+        self.handlers = {}
+        """For the runtime's requests, by hook type or method. Others get an empty result."""
+        self.connection = ClientLine(service, self._on_event, request=self._on_request)
+
+    async def _on_request(self, method, params):
+        params = json.loads(params)
+        kind, given = params.get("hookType", method), params.get("input", params)
+        self.seen[kind].append(given)
+        self._grown.set()
+        answer = self.handlers.get(kind, lambda _: None)(given)
+        answer = await answer if asyncio.isfuture(answer) else answer
+        return json.dumps({"output": answer} if "hookType" in params else answer).encode()
 
     def _on_event(self, params):
         notification = json.loads(params)

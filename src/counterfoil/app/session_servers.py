@@ -15,6 +15,7 @@ from counterfoil.config.model import ServerConfig
 from counterfoil.config.origins import origin_of
 from counterfoil.config.policies import combine
 from counterfoil.connectors.settings import ConnectorSettings, read_connectors
+from counterfoil.credentials.providers import may_use_oauth
 from counterfoil.engine import Naming
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.sessions.service import SessionService
@@ -80,8 +81,16 @@ class ConfiguredServers:
             server.policy,
             origin=None if given else origin_of(self._config),
             personal=given and _holds_credentials(server),
+            may_sign_in=given and _names_no_credentials(server),
             build=lambda headers: build_source(server, self._config, headers=headers),
         )
+
+
+def _names_no_credentials(server: ServerConfig) -> bool:
+    endpoint, credentials = server.endpoint, server.credentials
+    if not isinstance(endpoint, HttpEndpoint) or credentials.headers_command or credentials.oauth:
+        return False
+    return may_use_oauth(endpoint.headers, None)
 
 
 def _holds_credentials(server: ServerConfig) -> bool:

@@ -39,6 +39,8 @@ Fetcher = Callable[[Reason], Awaitable[Issued]]
 class HeaderCache:
     """A `HeaderProvider` over a fetcher. Without a lifetime, headers last until rejected."""
 
+    can_widen = False
+
     def __init__(
         self,
         server: str,

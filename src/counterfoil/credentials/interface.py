@@ -22,6 +22,9 @@ class AuthorizationRequiredError(CredentialError):
 class HeaderProvider(Protocol):
     """Supplies the headers for one server. They win over static ones, not over the transport's."""
 
+    can_widen: bool
+    """Whether, after a 403 for missing scopes, it can get a token that has them."""
+
     def current(self) -> Headers | None:
         """The headers to send now, without I/O, or None if `fetch` is needed.
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from counterfoil import rawjson
 from counterfoil.errors import CounterfoilError
-from counterfoil.gateway.asking import Put, ask_person, require_capability
+from counterfoil.gateway.asking import ask_person, require_capability
 from counterfoil.gateway.catalog import PromptsAndResources
 from counterfoil.gateway.codes import BUSY
 from counterfoil.gateway.directory import Directory, Upstream
@@ -19,6 +19,7 @@ from counterfoil.gateway.outlet import Outlet
 from counterfoil.gateway.params import object_of, value_of
 from counterfoil.gateway.sampling import SAMPLE, SamplingGate
 from counterfoil.protocols.mcp import names
+from counterfoil.sources.asking import Put
 from counterfoil.sources.interface import Caller, Choice
 from counterfoil.sources.mcp.source import McpSource
 from counterfoil.wire.messages import (

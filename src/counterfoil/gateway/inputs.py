@@ -4,12 +4,12 @@ import asyncio
 import secrets
 
 from counterfoil import rawjson
-from counterfoil.gateway.asking import ELICIT
 from counterfoil.gateway.codes import SERVER_FAILED
 from counterfoil.gateway.exchange import Exchange
 from counterfoil.gateway.params import Members, object_of, text_of, value_of
 from counterfoil.gateway.sampling import SAMPLE
 from counterfoil.rawjson import Raw
+from counterfoil.sources.asking import ELICIT
 from counterfoil.wire.messages import Json, RpcError
 
 MAX_ROUNDS = 100

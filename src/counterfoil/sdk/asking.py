@@ -6,6 +6,7 @@ from typing import Any
 
 from counterfoil import rawjson
 from counterfoil.sdk.hooks import Approval, Elicitation, Hooks, Progress
+from counterfoil.sources.asking import CAN_ELICIT, ELICIT
 from counterfoil.sources.interface import Choice, SourceError
 from counterfoil.sources.threads import call_sync_or_async
 
@@ -14,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 def capabilities_of(hooks: Hooks) -> bytes:
     """What to tell servers that this caller can do."""
-    return b'{"elicitation":{"form":{},"url":{}}}' if hooks.elicit is not None else b"{}"
+    return CAN_ELICIT if hooks.elicit is not None else b"{}"
 
 
 class HookChannel:
@@ -47,7 +48,7 @@ class HookChannel:
             logger.warning("Reporting progress raised %s.", type(error).__name__)
 
     async def request(self, method: str, params: bytes) -> bytes:
-        if method != "elicitation/create" or self._hooks.elicit is None:
+        if method != ELICIT or self._hooks.elicit is None:
             raise SourceError(
                 f"The tool asked for {method}, which this program does not answer. "
                 "Hooks(elicit=...) answers elicitation."
@@ -61,7 +62,7 @@ class HookChannel:
         )
         try:
             values = await call_sync_or_async(self._hooks.elicit, elicitation)
-            return rawjson.dumps(_elicited(elicitation, values))
+            return rawjson.dumps(elicited(elicitation, values))
         except Exception as error:
             logger.warning("The elicit hook raised %s.", type(error).__name__)
             return b'{"action":"cancel"}'
@@ -80,7 +81,7 @@ class HookChannel:
             return "no"
 
 
-def _elicited(elicitation: Elicitation, values: Any) -> dict[str, Any]:
+def elicited(elicitation: Elicitation, values: Any) -> dict[str, Any]:
     if values is None:
         return {"action": "decline"}
     if elicitation.url is not None:

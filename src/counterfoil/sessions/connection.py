@@ -16,16 +16,19 @@ from counterfoil.protocols.copilot.base import (
     RequestError,
     read,
 )
-from counterfoil.protocols.copilot.sessions import OpenParams, Options
+from counterfoil.protocols.copilot.events import SessionWarning
+from counterfoil.protocols.copilot.sessions import OpenParams, Options, SessionSettings
 from counterfoil.protocols.copilot.table import METHODS
 from counterfoil.sessions.hosts import RequestSender, SessionClient
 from counterfoil.sessions.service import SessionService
 from counterfoil.sessions.session import OpenSession
-from counterfoil.sessions.settings import refuse_guards
+from counterfoil.sessions.settings import unserved_options
 
 log = logging.getLogger(__name__)
 
 _TOOL_ANSWER = b"session.tools.handlePendingToolCall"
+_OPENING = ("session.create", "sessions.open")
+_MAX_WARNING_CHARACTERS = 2000
 
 Handler = Callable[[Any, Any], Awaitable[Message | None]]
 T = TypeVar("T")
@@ -73,7 +76,9 @@ class ClientLine:
         if self.client.gone:
             raise RequestError("The connection is closed.")
         if self.token is not None and not self.connected and method != "connect":
-            raise RequestError("Call connect with the connection token first.", UNAUTHORIZED)
+            raise RequestError(
+                "AUTHENTICATION_FAILED: call connect with the token first.", UNAUTHORIZED
+            )
         if method not in METHODS:
             raise RequestError(
                 f"The method {method[:100]} is not supported. counterfoil implements a subset of"
@@ -81,12 +86,15 @@ class ClientLine:
                 METHOD_NOT_FOUND,
             )
         try:
-            decoded = _decode(method, params)
+            decoded, unserved = _decode(method, params)
         except RequestError as error:
             self.could_not_read(method.encode() + (params or b""), str(error))
             raise
         try:
-            return rawjson.dumps(await HANDLERS[method](self, decoded))
+            result = await HANDLERS[method](self, decoded)
+            if unserved:
+                self._warn_of(unserved, result if method in _OPENING else decoded)
+            return rawjson.dumps(result)
         except RequestError:
             raise
         except CounterfoilError as error:
@@ -139,14 +147,23 @@ class ClientLine:
 
         return await self.service.alone(session_id, alone)
 
+    def _warn_of(self, unserved: list[str], about: Any) -> None:
+        if (session := self.attached(about.session_id)) is not None:
+            names = ", ".join(unserved)[:_MAX_WARNING_CHARACTERS]
+            warning = f"counterfoil does not serve these options, so they have no effect: {names}."
+            session.emit(SessionWarning("unsupported_option", warning))
 
-def _decode(method: str, params: bytes | None) -> Message:
+
+def _decode(method: str, params: bytes | None) -> tuple[Message, list[str]]:
+    """The parameters, and the names of the options among them that are not served."""
     data = b"{}" if not params or params == b"null" else params
     try:
         decoded = read(data, METHODS[method].params)
     except ValueError as error:
         raise RequestError(f"Invalid params for {method}: {error}", INVALID_PARAMS) from None
-    if isinstance(decoded, Options | OpenParams):
-        given = read(data, dict[str, Any])
-        refuse_guards(given.get("options") or {} if isinstance(decoded, OpenParams) else given)
-    return decoded
+    if isinstance(decoded, OpenParams):
+        options = read(data, dict[str, Any]).get("options") or {}
+        return decoded, unserved_options(options, SessionSettings)
+    if isinstance(decoded, Options):
+        return decoded, unserved_options(read(data, dict[str, Any]), type(decoded))
+    return decoded, []

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
+from counterfoil import rawjson
 from counterfoil.presentation.results import NO_REASON, NO_TEXT
 from counterfoil.protocols.copilot import events
 from counterfoil.protocols.copilot.base import Message
@@ -75,7 +76,7 @@ class Conversation:
                 self.answer = event
                 self._request(data)
             case events.ToolStart() if data.tool_call_id in self.calls:
-                self.calls[data.tool_call_id].start = data
+                self._start(self.calls[data.tool_call_id], data)
             case events.PermissionRequested():
                 if call := self.calls.get(data.permission_request.tool_call_id or ""):
                     call.asked = data
@@ -131,7 +132,7 @@ class Conversation:
                 call.message = message
 
     def _hear(self, message: events.UserMessage) -> None:
-        content = user_content(message.content, message.attachments)
+        content = user_content(message.transformed_content or message.content, message.attachments)
         self.messages.append({"role": "user", "content": content})
         self.answer, backlog = None, self.backlog
         if message.message_id in backlog.waiting:
@@ -149,6 +150,14 @@ class Conversation:
             self.messages.append(result)
             self.calls[request.tool_call_id] = CallProgress(request, result, operation_id)
 
+    def _start(self, call: CallProgress, start: events.ToolStart) -> None:
+        """The model is shown its call as it was made, which a hook may have changed."""
+        call.start = start
+        if start.arguments != call.request.arguments:
+            calls = (each for m in reversed(self.messages) for each in m.get("tool_calls", ()))
+            if written := next((each for each in calls if each["id"] == call.id), None):
+                written["function"]["arguments"] = rawjson.dumps(start.arguments).decode()
+
     def _answer(self, call: CallProgress, result: events.ToolComplete) -> None:
         if result.result is not None:
             text = result.result.content or NO_TEXT
@@ -156,7 +165,7 @@ class Conversation:
             text = (result.error and result.error.message) or NO_REASON
         call.message["content"] = shortened(text, self.max_result_bytes)
         receipt, revised = result.counterfoil or events.Receipt(), call.code is not None
-        call.operation_id = receipt.operation_id
+        call.operation_id, call.recalled = receipt.operation_id, bool(receipt.recalled)
         call.code = "ok" if result.error is None else result.error.code or "failed"
         if revised:
             self._revise_summary(call)

@@ -107,9 +107,9 @@ class EventLog:
         self.length = sum(map(is_event, entries))
         return entries
 
-    def emit(self, data: Message) -> Event:
+    def emit(self, data: Message, *, ephemeral: bool = False) -> Event:
         name = EVENT_NAMES[type(data)]
-        ephemeral = EVENTS[name].ephemeral or not self.held
+        ephemeral = ephemeral or EVENTS[name].ephemeral or not self.held
         at = timestamp(time.time())
         event = Event(str(uuid.uuid4()), at, self.last_id, name, data, ephemeral or None)
         encoded = rawjson.dumps(event)

@@ -43,6 +43,10 @@ class Host(msgspec.Struct):
     interests: dict[str, str] = {}
     """Event types, by handle."""
     gives_tokens: bool = False
+    answers_questions: bool = False
+    elicits: bool = False
+    has_hooks: bool = False
+    heard_start: bool = False
 
 
 def host_from(settings: SessionSettings) -> Host:
@@ -59,6 +63,8 @@ def host_from(settings: SessionSettings) -> Host:
     approves_all = bool(settings.counterfoil and settings.counterfoil.approve_all)
     host = Host(tools, policy, bool(settings.request_permission), approves_all)
     host.gives_tokens = bool(settings.provider and settings.provider.has_bearer_token_provider)
+    host.answers_questions = bool(settings.request_user_input)
+    host.elicits, host.has_hooks = bool(settings.request_elicitation), bool(settings.hooks)
     return host
 
 

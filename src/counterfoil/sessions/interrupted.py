@@ -87,7 +87,8 @@ class InterruptedCalls:
             session.record(CallRenewed(call.id, self._engine.new_operation_id()))
             await session.log.flush()
             return False
-        session.emit(result_of(call.id, answer, session.tools.host.thrown.pop(call.id, None)))
+        result = result_of(call.id, answer, session.tools.host.thrown.pop(call.id, None))
+        session.emit(await session.hooks.after_tool(call.request.name, call.arguments, result))
         if answer.verdict is not Verdict.RUNNING:
             session.log.when_stored(partial(self._note_told, answer, operation))
         return True

@@ -3,9 +3,11 @@
 import uuid
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from counterfoil.protocols.copilot import events
 from counterfoil.protocols.copilot.sessions import SendParams
-from counterfoil.sessions.model import Completion
+from counterfoil.sessions.model import Completion, ContextOverflowError, ModelError
 from counterfoil.sessions.settings import system_prompt
 from counterfoil.sessions.state import SessionState
 from counterfoil.sessions.toolset import SessionTool
@@ -16,16 +18,24 @@ async def ask_model(
 ) -> Completion:
     system = system_prompt(session.settings.system_message)
     preamble = [{"role": "system", "content": system}] if system else []
-    deltas = _Deltas(session)
-    completion = await session.model.ask(
-        [*preamble, *session.conversation.messages],
-        params,
-        tools=[tool.as_function() for tool in offered.values()],
-        listener=deltas if session.settings.streaming else None,
-        shaped=True,
-    )
-    completion.message_id = deltas.message_id
-    return completion
+    messages = [*preamble, *session.conversation.messages]
+    tools = [tool.as_function() for tool in offered.values()]
+    deltas, failures = _Deltas(session), 0
+    listener = deltas if session.settings.streaming else None
+    while True:
+        try:
+            completion = await session.model.ask(
+                messages, params, tools=tools, listener=listener, shaped=True
+            )
+        except ContextOverflowError:
+            raise  # Only a shorter conversation can cure it.
+        except ModelError as error:
+            failures += 1
+            if failures > await session.hooks.retries_after(str(error)):
+                raise
+            deltas.retrying(str(error))
+        else:
+            return replace(completion, message_id=deltas.message_id)
 
 
 class _Deltas:

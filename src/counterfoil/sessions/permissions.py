@@ -46,8 +46,10 @@ class Permissions:
         self._open: dict[str, _OpenPermission] = {}
         self._standing: set[tuple[str | None, str]] = set()
 
-    async def ask(self, about: ToolPermission | McpPermission, within_s: float) -> PermissionResult:
-        if _tool_of(about) in self._standing:
+    async def ask(
+        self, about: ToolPermission | McpPermission, within_s: float, *, insists: bool = False
+    ) -> PermissionResult:
+        if _tool_of(about) in self._standing and not insists:
             return APPROVED
         asked = PermissionRequested(str(uuid.uuid4()), about)
         self.reopen(asked, within_s)

@@ -77,3 +77,6 @@ class Prompt:
         mine, theirs = self.params, earlier.params
         same = (mine.prompt, mine.attachments) == (theirs.prompt, theirs.attachments)
         return same and earlier.is_inherited
+
+    def as_event(self) -> events.UserMessage:
+        return events.UserMessage(self.params.prompt, self.id, self.params.attachments or None)

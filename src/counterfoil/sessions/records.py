@@ -55,6 +55,8 @@ class CallProgress(Message):
     decision: PermissionResult | None = None
     code: str | None = None
     """None until it has a result. Then `ok`, or the code of its error."""
+    recalled: bool = False
+    """Its reply came from the ledger after its turn had ended, and no hook has seen it."""
 
     @property
     def id(self) -> str:

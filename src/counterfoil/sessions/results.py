@@ -1,6 +1,8 @@
 """The one result of a tool call: made from the engine's answer, or repaired from the ledger."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from msgspec.structs import astuple
 
@@ -25,7 +27,10 @@ from counterfoil.sessions.event_log import Emit
 from counterfoil.sessions.permissions import CANCELLED
 from counterfoil.sessions.records import CallProgress
 from counterfoil.sessions.shared import Shared
-from counterfoil.sources.host import handler_error_of
+from counterfoil.sources.host import handler_error_of, refusal_of
+
+Review = Callable[[str, Any, ToolComplete], Awaitable[ToolComplete]]
+"""From a tool's name, its arguments and its result, to the result that the model is to get."""
 
 _ANSWERED = (Verdict.REPLY, Verdict.REPLAYED, Verdict.SETTLED)
 _NEVER_SENT = "the turn was interrupted. This call sent nothing, and changes no earlier call."
@@ -52,7 +57,7 @@ def result_of(tool_call_id: str, answer: Answer, thrown: str | None = None) -> T
     succeeded = answered and (executed or (reply is not None and reply.kind == "result"))
     if succeeded:
         return ToolComplete(tool_call_id, True, ToolOutput(text), None, receipt)
-    code = "failed" if answered else answer.verdict.value
+    code = ((reply and refusal_of(reply)) or "failed") if answered else answer.verdict.value
     if answered and operation is not None and operation.outcome is Outcome.UNCONFIRMED:
         code = "unconfirmed"
     if thrown and answer.verdict is Verdict.UNCONFIRMED:
@@ -75,13 +80,23 @@ async def repair(conversation: Conversation, shared: Shared, emit: Emit) -> None
         emit(TurnEnd(conversation.open_turn))
 
 
-async def revise(conversation: Conversation, shared: Shared, emit: Emit) -> None:
-    """Replace each unsettled result that a late reply, a lookup or a person has overtaken."""
-    calls = conversation.unsettled
+async def revise(
+    conversation: Conversation, shared: Shared, emit: Emit, review: Review | None = None
+) -> None:
+    """Replace each unsettled result that a late reply, a lookup or a person has overtaken.
+
+    With `review`, no reply from the ledger reaches the model without passing through it.
+    """
+    unseen = [call for call in conversation.calls.values() if call.recalled] if review else []
+    calls = list({call.id: call for call in (*unseen, *conversation.unsettled)}.values())
     for before, result in zip(calls, await _recall_all(shared, calls), strict=True):
         changed = result.error is None or result.error.code != before.code
-        if changed and result.counterfoil is not None:  # without a receipt, it has been pruned
-            emit(ToolRevised(*astuple(result)))
+        if result.counterfoil is None or not (changed or before.recalled):
+            continue  # Without a receipt, it has been pruned.
+        if review is not None:
+            result.counterfoil.recalled = None
+            result = await review(before.request.name, before.arguments, result)
+        emit(ToolRevised(*astuple(result)))
 
 
 async def _recall_all(shared: Shared, calls: list[CallProgress]) -> list[ToolComplete]:
@@ -105,7 +120,10 @@ async def _recall(shared: Shared, call: CallProgress) -> ToolComplete:
     if answer.operation is not None and answer.verdict is not Verdict.RUNNING:
         # Told, but not handed over: if the model calls again, it gets this reply and no rerun.
         engine.note_told(answer.operation, "session history")
-    return result_of(call_id, answer)
+    result = result_of(call_id, answer)
+    if result.counterfoil is not None and answer.verdict in _ANSWERED:
+        result.counterfoil.recalled = True
+    return result
 
 
 async def if_pruned(shared: Shared, call: CallProgress) -> ToolComplete | None:

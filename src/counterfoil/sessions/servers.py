@@ -15,9 +15,10 @@ from counterfoil.protocols.copilot.base import INVALID_PARAMS, RequestError
 from counterfoil.protocols.copilot.events import ServerStatusChanged
 from counterfoil.protocols.copilot.mcp import ServerSource, ServerState, ServerStatus
 from counterfoil.protocols.copilot.sessions import OwnSettings, SessionSettings
+from counterfoil.sessions.asking.questions import HostQuestions
+from counterfoil.sessions.asking.sign_in import HostToken
 from counterfoil.sessions.channel import SessionChannel
 from counterfoil.sessions.event_log import Emit
-from counterfoil.sessions.header_refresh import HeaderRefresh
 from counterfoil.sessions.shared import Blueprint, ServerFactory, ServerPlan, Shared
 from counterfoil.sources.base import close_after, try_to_connect
 from counterfoil.sources.host import HOST
@@ -45,6 +46,8 @@ class Wanted(msgspec.Struct, frozen=True):
     display_name: str | None = None
     refresh: tuple[str, float | None, float] | None = None
     """Its URL, the lifetime of its headers and the wait for them, if the host supplies them."""
+    sign_in_url: str | None = None
+    """Its URL, if the host supplies its OAuth token."""
 
     def same_as(self, other: "Wanted") -> bool:
         mine, theirs = (w.blueprint and w.blueprint.settings for w in (self, other))
@@ -58,7 +61,7 @@ class Wishes(msgspec.Struct):
     """Managed servers that are left out, because the user has a server of that name."""
 
 
-def read_wishes(settings: SessionSettings, factory: ServerFactory) -> Wishes:
+def read_wishes(settings: SessionSettings, factory: ServerFactory, host_signs_in: bool) -> Wishes:
     own, entries = settings.counterfoil or OwnSettings(), dict(settings.mcp_servers or {})
     directory, policy = settings.working_directory, own.servers or {}
     plan = factory.plan(entries, directory, policy)
@@ -73,6 +76,9 @@ def read_wishes(settings: SessionSettings, factory: ServerFactory) -> Wishes:
     servers = {name: Wanted(None, problem) for name, problem in plan.broken.items()}
     for name, blueprint in plan.blueprints.items():
         servers[name] = _wanted(blueprint, entries.get(name, {}), name in managed, within_s)
+        if host_signs_in and blueprint.may_sign_in and servers[name] == Wanted(blueprint):
+            url = _without_secrets(entries[name].get("url", ""))
+            servers[name] = Wanted(replace(blueprint, personal=True), sign_in_url=url)
     for name in managed.keys() & servers.keys():
         shown = managed[name].display_name
         servers[name] = replace(servers[name], source="managed", display_name=shown)
@@ -91,15 +97,18 @@ def _wanted(
         return Wanted(None, f"Only a server with a url takes {_TTL}.")
     if ttl_ms is not None and (type(ttl_ms) not in (int, float) or not 0 <= ttl_ms < 2**53):
         return Wanted(None, f"{_TTL} must be a number, zero or more.")
-    url = urlsplit(entry["url"])
-    shown = urlunsplit((url.scheme, url.netloc.rpartition("@")[2], url.path, "", ""))
     name = entry.get("displayName")
     return Wanted(
         replace(blueprint, personal=True),
         source="managed",
         display_name=name if isinstance(name, str) else None,
-        refresh=(shown, ttl_ms, within_s),
+        refresh=(_without_secrets(entry["url"]), ttl_ms, within_s),
     )
+
+
+def _without_secrets(address: str) -> str:
+    url = urlsplit(address)
+    return urlunsplit((url.scheme, url.netloc.rpartition("@")[2], url.path, "", ""))
 
 
 class _LiveServer(msgspec.Struct):
@@ -116,11 +125,11 @@ class _LiveServer(msgspec.Struct):
 
 class SessionServers:
     def __init__(
-        self, shared: Shared, emit: Emit, headers: HeaderRefresh, on_change: Callable[[], None]
+        self, shared: Shared, emit: Emit, questions: HostQuestions, on_change: Callable[[], None]
     ) -> None:
         self._shared = shared
         self._emit = emit
-        self._headers = headers
+        self._questions = questions
         self._on_change = on_change
         self._caller = Caller()
         self._private_to: str | None = None
@@ -138,7 +147,7 @@ class SessionServers:
 
     @property
     def need_headers(self) -> bool:
-        return any(running.headers is not None for running in self._running.values())
+        return any(self._wanted[name].refresh is not None for name in self._running)
 
     def states(self) -> list[ServerState]:
         return [self._state(name) for name in self._wanted]
@@ -189,7 +198,10 @@ class SessionServers:
     def check_name(self, name: str) -> None:
         if name not in self._wanted:
             hint = suggest(name, self._wanted) if self._wanted else "it has none"
-            raise RequestError(f"The session has no server '{name}'; {hint}", INVALID_PARAMS)
+            raise RequestError(
+                f"The server '{name}' is not connected: the session has no such server; {hint}",
+                INVALID_PARAMS,
+            )
 
     def close(self) -> list[asyncio.Task[None]]:
         return [self._retire(name, DRAIN_S) for name in list(self._running)]
@@ -199,18 +211,26 @@ class SessionServers:
             if wanted.blueprint is not None and name not in self._running and name not in self._off:
                 running = self._running[name] = self._build(name, wanted, wanted.blueprint)
                 # A host can offer headers only after create has returned, so those wait for use.
-                if running.headers is None:
+                if wanted.refresh is None:
                     self._contact(running)
         self._on_change()
         self._tell()
 
     def _build(self, name: str, wanted: Wanted, blueprint: Blueprint) -> _LiveServer:
-        headers = self._headers.cache_for(name, *wanted.refresh) if wanted.refresh else None
+        def connect() -> None:  # A sign-in may outlast the attempt to connect that asked for it.
+            self._shared.background.start(try_to_connect(source, self._caller))
+
+        headers = None
+        if wanted.refresh is not None:
+            headers = self._questions.headers.cache_for(name, *wanted.refresh)
+        elif wanted.sign_in_url is not None:
+            headers = HostToken(self._questions.sign_ins, name, wanted.sign_in_url, connect)
         source, policy = blueprint.build(headers), blueprint.policy
         if blueprint.personal and self._private_to and policy.scope is None:
             policy = replace(policy, scope=f"{source.identity} {self._private_to}")
         source.on_status = lambda _: self._tell()
-        source.watch(self._caller, SessionChannel())  # so that it hears of changed tools
+        # So that it hears of changed tools.
+        source.watch(self._caller, SessionChannel(self._questions.elicitations, name))
         return _LiveServer(source, Server(source, policy, origin=blueprint.origin), headers)
 
     def _contact(self, running: _LiveServer) -> asyncio.Task[None]:

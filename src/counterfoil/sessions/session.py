@@ -12,7 +12,6 @@ from counterfoil.protocols.copilot.sessions import SessionSettings
 from counterfoil.sessions import settings as rules
 from counterfoil.sessions.arrivals import Arrivals
 from counterfoil.sessions.conversation import Conversation
-from counterfoil.sessions.header_refresh import HEADERS_REQUIRED
 from counterfoil.sessions.hosts import SessionClient, host_from
 from counterfoil.sessions.interrupted import InterruptedCalls
 from counterfoil.sessions.permissions import NOBODY_ANSWERED
@@ -61,6 +60,7 @@ class OpenSession(SessionState):
         if not was_active:
             await self._load(given)
         shadowed = self.configure(given, client)
+        self.hooks.source = "resume"
         if not given.disable_resume:
             now = timestamp(time.time())
             self.emit(events.SessionResume(now, self.log.length, continues, was_active))
@@ -98,7 +98,7 @@ class OpenSession(SessionState):
         settings = rules.combine(self.settings, given)
         if not self._is_new and rules.principal_of(settings) != rules.principal_of(self.settings):
             raise RequestError("A session's principal cannot change.", INVALID_PARAMS)
-        wishes = read_wishes(settings, self.shared.factory)
+        wishes = read_wishes(settings, self.shared.factory, self.questions.sign_ins.wanted)
         if client is not None:
             host, before = host_from(given), self.hosts.get(client)
             others = [each for each in self.hosts.values() if each is not before]
@@ -127,19 +127,20 @@ class OpenSession(SessionState):
                 self.turns.stop("remote_command", "disconnect")
             self.turns.set_aside("disconnect")
             self.tools.host.lose_all("the host left before it answered")
+            self.questions.stop_asking_user()
         host = self.hosts.pop(client)
         self.tools.declare(client)
         self.requests.end_those_to(client)
         if host.asks_permission and not any(h.asks_permission for h in self.hosts.values()):
             self.permissions.end_all(NOBODY_ANSWERED)
-        if not self.hosts.listen_for(HEADERS_REQUIRED):
-            self.headers.fail_all()
+        self.questions.hosts_changed()
 
     async def suspend(self, cause: StopReason = "stop", *, aborts: bool = True) -> None:
         if aborts:
             self.turns.stop("remote_command", cause)
         self.turns.set_aside(cause)
         self.tools.host.lose_all("the session was suspended or closed")
+        self.questions.stop_asking_user()
         await self.turns.stopped()
         await self.log.release()
 
@@ -150,7 +151,7 @@ class OpenSession(SessionState):
             if deleting:
                 self.emit(events.SessionDeleted())
             self.hosts.clear()
-            self.headers.fail_all()
+            self.questions.hosts_changed()
             if closing := await self.tools.close():
                 await asyncio.wait(closing, timeout=_EXIT_PATIENCE_S)
 
@@ -189,6 +190,7 @@ class OpenSession(SessionState):
         for name in shadowed:
             warning = f"The managed server '{name}' is left out: the user has one of that name."
             self.emit(events.SessionWarning("mcp", warning))
+        self.questions.hosts_changed()
         await self.store_settings()
         await self.log.flush()
         self.model.warm_up()

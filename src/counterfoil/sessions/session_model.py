@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from counterfoil.protocols.copilot.base import RequestError
 from counterfoil.protocols.copilot.models import ProviderToken, ProviderTokenParams
 from counterfoil.protocols.copilot.sessions import Provider, SendParams, SessionSettings
-from counterfoil.sessions.host_requests import HostRequests, NoAnswerError
+from counterfoil.sessions.asking.host_requests import HostRequests, NoAnswerError
 from counterfoil.sessions.hosts import Hosts
 from counterfoil.sessions.model import (
     AnswerListener,

@@ -29,9 +29,8 @@ DEFAULT_MAX_RESULT_BYTES = 50 * 1024
 
 # Each restricts a session, or moves it elsewhere. Ignoring one would drop a guard.
 _GUARDS = {
-    "hooks": "use a permission handler",
-    "enableFileHooks": "use a permission handler",
-    "hookDirectories": "use a permission handler",
+    "enableFileHooks": "use hooks",
+    "hookDirectories": "use hooks",
     "sandboxConfig": "start the runtime itself in a sandbox",
     "sessionLimits": "use counterfoil.maxRounds, or your provider's budget",
     "managedSettings": "use excludedTools, or a policy",
@@ -41,6 +40,19 @@ _GUARDS = {
     "agent": "use systemMessage and availableTools",
     "providers": "give one provider",
     "cloud": "sessions run where the runtime does",
+}
+# The SDKs send these unasked, or they switch off something that is not here anyway.
+_HARMLESS = {
+    "traceparent",
+    "tracestate",
+    "envValueMode",
+    "toolFilterPrecedence",
+    "includeSubAgentStreamingEvents",
+    "customAgentsLocalOnly",
+    "skipCustomInstructions",
+    "skipEmbeddingRetrieval",
+    "embeddingCacheStorage",
+    "mcpOAuthTokenStorage",
 }
 
 _STORED = (
@@ -73,15 +85,22 @@ class StoredSettings(Message):
     name_was_chosen: bool = False
 
 
-def refuse_guards(params: Mapping[str, Any]) -> None:
+def unserved_options(params: Mapping[str, Any], served: type[Message]) -> list[str]:
+    """The options that are switched on and have no effect. One that is a guard is refused."""
+    known = {field.encode_name for field in msgspec.structs.fields(served)} | _HARMLESS
+    unserved = [name for name, value in params.items() if name not in known and _is_on(value)]
     for name, instead in _GUARDS.items():
-        value = params.get(name)
-        if value and not (isinstance(value, dict) and value.get("enabled") is False):
+        if name in unserved:
             raise RequestError(
                 f"The option '{name}' is not supported by counterfoil, and ignoring it would drop"
                 f" a guard. Remove it; {instead}.",
                 INVALID_PARAMS,
             )
+    return unserved
+
+
+def _is_on(value: object) -> bool:
+    return bool(value) and not (isinstance(value, dict) and value.get("enabled") is False)
 
 
 def check_session_id(session_id: str) -> str:

@@ -25,6 +25,8 @@ class Blueprint(msgspec.Struct, frozen=True):
     origin: str | None
     personal: bool
     """Its host gave it credentials, which may be one user's."""
+    may_sign_in: bool
+    """Its host named a URL and no credentials, so the host's OAuth handler may supply them."""
     build: Callable[[HeaderProvider | None], McpSource]
 
 

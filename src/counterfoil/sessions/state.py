@@ -3,10 +3,11 @@
 from counterfoil.protocols.copilot import events
 from counterfoil.protocols.copilot.base import Message
 from counterfoil.protocols.copilot.sessions import SessionSettings
+from counterfoil.sessions.asking.hooks import SessionHooks
+from counterfoil.sessions.asking.host_requests import HostRequests
+from counterfoil.sessions.asking.questions import HostQuestions
 from counterfoil.sessions.conversation import Conversation
 from counterfoil.sessions.event_log import EventLog
-from counterfoil.sessions.header_refresh import HEADERS_REQUIRED, HeaderRefresh
-from counterfoil.sessions.host_requests import HostRequests
 from counterfoil.sessions.hosts import Hosts
 from counterfoil.sessions.permissions import Permissions
 from counterfoil.sessions.session_model import SessionModel
@@ -23,9 +24,12 @@ class SessionState:
         self.log = EventLog(shared.ledger, session_id, self.hosts.broadcast)
         self.conversation = Conversation()
         self.permissions = Permissions(self.emit)
-        self.headers = HeaderRefresh(self.emit, lambda: self.hosts.listen_for(HEADERS_REQUIRED))
-        self.tools = Toolset(session_id, shared, self.hosts, self.emit, self.headers)
-        self.requests = HostRequests(lambda: self.tools.host.deadline_s)
+        self.questions = HostQuestions(self.emit, self.hosts, self._host_deadline_s)
+        self.tools = Toolset(session_id, shared, self.hosts, self.emit, self.questions)
+        self.requests = HostRequests(self._host_deadline_s)
+        self.hooks = SessionHooks(
+            session_id, self.emit, self.hosts, self.requests, lambda: self.settings
+        )
         self.model = SessionModel(
             session_id, shared.models, lambda: self.settings, self.hosts, self.requests
         )
@@ -38,3 +42,6 @@ class SessionState:
     def record(self, record: Message) -> None:
         self.log.record(record)
         self.conversation.apply_record(record)
+
+    def _host_deadline_s(self) -> float:
+        return self.tools.host.deadline_s

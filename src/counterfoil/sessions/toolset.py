@@ -9,18 +9,21 @@ from typing import Any
 import msgspec
 
 from counterfoil.connectors.service import ConnectorService
-from counterfoil.engine import Offer, Server, Toolbox
+from counterfoil.engine import LOCAL, Offer, Server, Toolbox
 from counterfoil.operations.policy import Policy, ServerPolicy
 from counterfoil.operations.policy_reader import PolicyError, check_policy
 from counterfoil.protocols.copilot.base import INVALID_PARAMS, RequestError, read
 from counterfoil.protocols.copilot.mcp import ServerState
 from counterfoil.protocols.copilot.sessions import OwnSettings, SessionSettings
+from counterfoil.sessions.asking.header_refresh import HEADERS_REQUIRED
+from counterfoil.sessions.asking.questions import HostQuestions
+from counterfoil.sessions.asking.user_input import ASK_USER
 from counterfoil.sessions.event_log import Emit
-from counterfoil.sessions.header_refresh import HEADERS_REQUIRED, HeaderRefresh
 from counterfoil.sessions.hosts import Host, Hosts, SessionClient
 from counterfoil.sessions.servers import SessionServers, Wishes, status_of
 from counterfoil.sessions.settings import DEFAULT_HOST_TIMEOUT_MS
 from counterfoil.sessions.shared import ServerPlan, Shared
+from counterfoil.sources.asking import CAN_ELICIT
 from counterfoil.sources.host import HOST, HostSource
 from counterfoil.sources.interface import Caller, Source
 from counterfoil.sources.mcp.source import McpSource
@@ -36,7 +39,7 @@ class SessionTool(msgspec.Struct, frozen=True):
 
     name: str
     server: str | None
-    """None for our own status tool."""
+    """None for our own tools."""
     own_name: str
     definition: dict[str, Any]
 
@@ -67,6 +70,9 @@ class SessionTool(msgspec.Struct, frozen=True):
         return False
 
 
+ASKING_TOOL = SessionTool(ASK_USER["name"], None, ASK_USER["name"], ASK_USER)
+
+
 def host_policy(plan: ServerPlan, hosts: Sequence[Host]) -> ServerPolicy:
     declared = {name: fields for host in hosts for name, fields in host.policy.items()}
     return plan.policy_for(HOST, ServerPolicy(tools=declared))
@@ -87,16 +93,17 @@ class Toolset:
     """A host's tools and credentials may be one user's, so their default scope is the session."""
 
     def __init__(
-        self, session_id: str, shared: Shared, hosts: Hosts, emit: Emit, headers: HeaderRefresh
+        self, session_id: str, shared: Shared, hosts: Hosts, emit: Emit, questions: HostQuestions
     ) -> None:
         self.box = Toolbox(shared.engine, [], shared.factory.naming)
         self.host = HostSource(session_id, emit, self.host_policy_of)
-        self.servers = SessionServers(shared, emit, headers, self._offer)
+        self.servers = SessionServers(shared, emit, questions, self._offer)
         self.caller = Caller()
         self.scope = session_id
         """A fork keeps that of its original, so that an unconfirmed write is held in both."""
         self._shared = shared
         self._hosts = hosts
+        self._questions = questions
         self._settings = SessionSettings()
         self._plan = ServerPlan({}, {}, lambda _, policy: policy)
         self._host_server: Server | None = None
@@ -121,7 +128,11 @@ class Toolset:
     def apply(self, settings: SessionSettings, wishes: Wishes) -> None:
         own = settings.counterfoil or OwnSettings()
         self._settings, self._plan = settings, wishes.plan
-        self.caller = Caller(principal=own.principal) if own.principal else Caller()
+        capabilities = self.caller.capabilities
+        # A server hears them when it connects, and would have to start again to hear others.
+        if self._questions.elicitations.served and all(s.name == HOST for s in self.box.servers):
+            capabilities = CAN_ELICIT
+        self.caller = Caller(principal=own.principal or LOCAL.principal, capabilities=capabilities)
         private_to = None if own.principal else self.scope
         self.host.identity = private_to or HOST
         self.host.deadline_s = (own.host_timeout_ms or DEFAULT_HOST_TIMEOUT_MS) / 1000
@@ -153,16 +164,22 @@ class Toolset:
         return self._listed
 
     async def wait_for_header_interest(self) -> None:
-        """A continued turn starts before its host can have offered to supply headers."""
+        """A continued turn starts before its host can have offered to supply headers or tokens."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_INTEREST_PATIENCE_S):
                 while self.servers.need_headers and not self._hosts.listen_for(HEADERS_REQUIRED):
+                    await asyncio.sleep(0.01)
+                await self.servers.started()
+                while self._lacks_sign_in():
                     await asyncio.sleep(0.01)
 
     async def offered(self, *, retry: bool) -> dict[str, SessionTool]:
         allowed = {tool.name: tool for tool in await self.listed(retry=retry) if self.allows(tool)}
         # The status tool alone is of no use, and some models take no tools at all.
-        return allowed if any(tool.server for tool in allowed.values()) else {}
+        offered = allowed if any(tool.server for tool in allowed.values()) else {}
+        if self._hosts.that(lambda host: host.answers_questions) and self.allows(ASKING_TOOL):
+            offered.setdefault(ASKING_TOOL.name, ASKING_TOOL)
+        return offered
 
     def allows(self, tool: SessionTool) -> bool:
         available, agent = self._settings.available_tools, self._settings.default_agent
@@ -193,6 +210,10 @@ class Toolset:
     async def _list(self) -> None:
         self._listed = [_described(offer) for offer in await self.box.list_tools(self.caller)]
         self._listed_from = self._snapshots()
+
+    def _lacks_sign_in(self) -> bool:
+        refused = any(state.status == "needs-auth" for state in self.servers.states())
+        return refused and not self._questions.sign_ins.wanted
 
     def _snapshots(self) -> dict[Server, object]:
         return {server: server.source.snapshot(self.caller) for server in self.box.servers}

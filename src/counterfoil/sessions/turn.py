@@ -12,13 +12,14 @@ from counterfoil.engine import StopReason
 from counterfoil.errors import CounterfoilError
 from counterfoil.protocols.copilot import events
 from counterfoil.protocols.copilot.sessions import OwnSettings
+from counterfoil.sessions.asking.hooks import FROM_HOOK, BlockedError
 from counterfoil.sessions.compaction import Compactor
 from counterfoil.sessions.interrupted import InterruptedCalls
 from counterfoil.sessions.model import Completion
 from counterfoil.sessions.model_request import ask_model
 from counterfoil.sessions.permissions import REJECTED
 from counterfoil.sessions.prompts import Prompt
-from counterfoil.sessions.records import CallProgress
+from counterfoil.sessions.records import CallProgress, MessageEnded
 from counterfoil.sessions.results import revise
 from counterfoil.sessions.settings import DEFAULT_MAX_ROUNDS
 from counterfoil.sessions.state import SessionState
@@ -46,25 +47,32 @@ class Turn:
         self.prompts = prompts
         """Its message, then those sent with the mode `immediate` while it ran."""
         self.response: events.Event | None = None
+        self.unheard: list[Prompt] = []
+        """Those of them that the hooks have still to pass."""
         self._session = session
         self._compactor = compactor
         self._take_urgent = take_urgent
         self._interrupted = interrupted
         self._calls: ToolCalls | None = None
+        self._was_sent_back = False
         if interrupted is None:
             self._tell(prompts[0])
 
     async def run(self) -> None:
         session = self._session
+        if self.unheard and not await self._pass_hooks():
+            return
         summary = " ".join(self.prompts[0].params.prompt[: 10 * _SUMMARY_CHARACTERS].split())
         if session.conversation.turns == 0:
             await session.log.amend(summary=summary[:_SUMMARY_CHARACTERS])
         limit = (session.settings.counterfoil or OwnSettings()).max_rounds or DEFAULT_MAX_ROUNDS
-        await revise(session.conversation, session.shared, session.emit)
+        review = session.hooks.after_tool if session.hooks.clients else None
+        await revise(session.conversation, session.shared, session.emit, review)
         if self._interrupted is not None and not await self._finish_interrupted_round():
             return
         for _ in range(limit):
-            if not await self._round():
+            await self._pass_hooks()
+            if not await self._round() and not await self._is_sent_back():
                 return
         raise RoundLimitError(
             f"The model was still calling tools after {limit} rounds. Send a message to let it go"
@@ -77,8 +85,38 @@ class Turn:
             self._calls.stop(reason)
 
     def _tell(self, prompt: Prompt) -> None:
-        params = prompt.params
-        self._session.emit(events.UserMessage(params.prompt, prompt.id, params.attachments or None))
+        if self._session.hooks.clients:
+            self.unheard.append(prompt)
+        else:
+            self._session.emit(prompt.as_event())
+
+    async def _pass_hooks(self) -> bool:
+        """Tell the model the messages that wait for hooks. False if all of them were blocked."""
+        session, passed = self._session, False
+        while self.unheard:
+            prompt = self.unheard[0]
+            try:
+                messages = await session.hooks.message(prompt.as_event())
+            except BlockedError as error:
+                session.emit(events.SessionWarning("policy_blocked", str(error), prompt.id))
+                session.record(MessageEnded(prompt.id))
+            else:
+                passed, prompt.params.prompt = True, messages[-1].content
+                for message in messages:
+                    session.emit(message)
+            del self.unheard[0]
+        return passed
+
+    async def _is_sent_back(self) -> bool:
+        """Whether a hook has the model go on, now that it has given its answer."""
+        session, answer = self._session, self._session.conversation.answer
+        if answer is None or answer.data.tool_requests:
+            return False
+        if (reason := await session.hooks.reason_to_go_on(again=self._was_sent_back)) is None:
+            return False
+        self._was_sent_back = True
+        session.emit(events.UserMessage(reason, source=FROM_HOOK))
+        return True
 
     async def _round(self) -> bool:
         """Whether the model is to be asked again."""

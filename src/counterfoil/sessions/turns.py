@@ -170,6 +170,8 @@ class Turns:
         failure = None if run.work.cancelled() else run.work.exception()
         error = _describe(failure, run) if failure and not run.aborted else None
         run.ending = TurnEnding(bool(run.aborted), run.turn.response, error, cause=failure)
+        for prompt in run.turn.unheard:
+            session.record(MessageEnded(prompt.id, aborted=True))
         await self.end_on_record(run.ending)
         if run.aborted:
             session.emit(Abort(run.aborted))

@@ -38,6 +38,7 @@ from counterfoil.sources.mcp.redaction import scrub
 HOST = "host"
 """The name of the server that a host's tools belong to."""
 
+_REFUSAL, _REFUSALS = "counterfoil/resultType", ("rejected", "denied")
 _HANDLER_ERROR = "counterfoil/handlerError"
 _HANDLER_FAILED = "The tool's handler failed. The application does not share the details."
 _MAX_ERROR_CHARACTERS = 2000
@@ -74,6 +75,8 @@ def reply_of(answer: ToolAnswerParams) -> Reply | None:
         body["isError"] = True
     if answer.error:
         body["_meta"] = {_HANDLER_ERROR: answer.error}
+    elif result and result.result_type in _REFUSALS:
+        body["_meta"] = {_REFUSAL: result.result_type}
     return Reply("tool_error" if failed else "result", rawjson.dumps(body))
 
 
@@ -88,11 +91,18 @@ def as_lost(answer: ToolAnswerParams) -> ToolAnswerParams:
 
 def handler_error_of(reply: Reply) -> str | None:
     """What a handler raised, which is for the application's eyes and not the model's."""
-    if _HANDLER_ERROR.encode() not in reply.body:
-        return None
-    match rawjson.loads(reply.body):
-        case {"_meta": {"counterfoil/handlerError": str(error)}}:
-            return error
+    return _noted(reply, _HANDLER_ERROR)
+
+
+def refusal_of(reply: Reply) -> str | None:
+    """`rejected` or `denied`, if a handler gave its failure that `resultType`."""
+    return refusal if (refusal := _noted(reply, _REFUSAL)) in _REFUSALS else None
+
+
+def _noted(reply: Reply, name: str) -> str | None:
+    match rawjson.loads(reply.body) if name.encode() in reply.body else None:
+        case {"_meta": dict(meta)} if isinstance(meta.get(name), str):
+            return str(meta[name])
     return None
 
 

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 
-async def call_sync_or_async(function: Callable[[Any], Any], argument: object) -> Any:
+async def call_sync_or_async(function: Callable[..., Any], *arguments: object) -> Any:
     """Await an async function, and keep a sync one off the event loop."""
     if inspect.iscoroutinefunction(function):
-        value = function(argument)
+        value = function(*arguments)
     else:
-        value = await run_in_thread(lambda: function(argument), name="counterfoil-callback")
+        value = await run_in_thread(lambda: function(*arguments), name="counterfoil-callback")
     return await value if inspect.isawaitable(value) else value
 
 

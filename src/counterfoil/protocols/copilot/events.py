@@ -46,6 +46,8 @@ class Receipt(Message):
     """Absent from a result if nothing was recorded, because nothing was sent."""
     outcome: OutcomeName | None = None
     replayed: bool | None = None
+    recalled: bool | None = None
+    """The reply was read from the ledger after its turn had ended, and no hook has seen it."""
 
 
 class SessionStart(Message):
@@ -78,6 +80,12 @@ class SessionError(Message):
 
 class SessionWarning(Message):
     warning_type: str
+    message: str
+    originating_message_id: str | None = None
+
+
+class SessionInfoLine(Message):
+    info_type: str
     message: str
 
 
@@ -121,6 +129,9 @@ class UserMessage(Message):
     content: str
     message_id: str | None = None
     attachments: list[dict[str, Any]] | None = None
+    transformed_content: str | None = None
+    """What the model gets in place of `content`, if a hook added to it."""
+    source: str | None = None
 
 
 class QueueChanged(Message):

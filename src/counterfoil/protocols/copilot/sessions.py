@@ -5,6 +5,7 @@ from typing import Any, Literal
 from counterfoil.protocols.copilot.base import Confidential, Message, SessionParams
 from counterfoil.protocols.copilot.events import AbortReason, Event
 from counterfoil.protocols.copilot.mcp import ManagedServer
+from counterfoil.protocols.copilot.questions import SessionCapabilities
 
 KEY_HEADER = "Counterfoil-Key"
 """Among a message's `requestHeaders`, the key by which a retry of it is known."""
@@ -83,7 +84,7 @@ class OwnSettings(Message):
     approve_all: bool | None = None
     """Run tools without asking, as long as no attached client has a permission handler."""
     host_timeout_ms: int | None = None
-    """How long a host may take over a tool call or a permission request."""
+    """How long a host may take over a tool call, a hook or a question."""
     headers_timeout_ms: int | None = None
     """How long a host may take over a request for headers."""
     max_rounds: int | None = None
@@ -113,6 +114,9 @@ class SessionSettings(Options):
     default_agent: DefaultAgent | None = None
     tools: list[ToolDefinition] | None = None
     request_permission: bool | None = None
+    request_user_input: bool | None = None
+    request_elicitation: bool | None = None
+    hooks: bool | None = None
     mcp_servers: dict[str, dict[str, Any]] | None = None
     managed_mcp_servers: dict[str, ManagedServer] | None = None
     disabled_mcp_servers: list[str] | None = None
@@ -126,6 +130,7 @@ class SessionSettings(Options):
 
 class SessionOpened(Message):
     session_id: str
+    capabilities: SessionCapabilities | None = None
 
 
 class OpenParams(Message):
@@ -239,6 +244,17 @@ class Interest(Message):
 
 class ReleaseInterestParams(SessionParams):
     handle: str
+
+
+class LogParams(SessionParams):
+    message: str
+    level: Literal["info", "warning", "error"] | None = None
+    type: str | None = None
+    ephemeral: bool | None = None
+
+
+class Logged(Message):
+    event_id: str
 
 
 class SkillsReloaded(Message):

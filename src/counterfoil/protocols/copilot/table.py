@@ -9,9 +9,11 @@ from counterfoil.protocols.copilot import (
     context,
     events,
     history,
+    hooks,
     mcp,
     models,
     operations,
+    questions,
     queue,
     server,
     sessions,
@@ -96,6 +98,10 @@ METHODS: dict[str, Method] = {
     "session.permissions.handlePendingPermissionRequest": Method(
         tools.PermissionAnswerParams, Success
     ),
+    "session.log": Method(sessions.LogParams, sessions.Logged),
+    "session.ui.elicitation": Method(questions.ElicitParams, questions.ElicitationAnswer),
+    "session.ui.handlePendingElicitation": Method(questions.ElicitationAnswerParams, Success),
+    "session.mcp.oauth.handlePendingRequest": Method(questions.SignInAnswerParams, Success),
     "session.eventLog.registerInterest": Method(sessions.RegisterInterestParams, sessions.Interest),
     "session.eventLog.releaseInterest": Method(sessions.ReleaseInterestParams, Success),
     "session.mcp.list": Method(SessionParams, mcp.ServerList),
@@ -136,6 +142,13 @@ METHODS: dict[str, Method] = {
     "counterfoil.operations.release": _ours(operations.ReleaseParams, operations.OperationReport),
 }
 
+CLIENT_METHODS: dict[str, Method] = {
+    "hooks.invoke": Method(hooks.HookParams, hooks.HookResult),
+    "userInput.request": Method(questions.UserInputParams, questions.UserInput),
+    "providerToken.getToken": Method(models.ProviderTokenParams, models.ProviderToken),
+}
+"""Requests from the runtime to a client."""
+
 EVENTS: dict[str, EventType] = {
     "session.start": EventType(events.SessionStart),
     "session.resume": EventType(events.SessionResume),
@@ -147,6 +160,7 @@ EVENTS: dict[str, EventType] = {
     "session.compaction_start": EventType(events.CompactionStart),
     "session.compaction_complete": EventType(events.CompactionComplete),
     "session.snapshot_rewind": EventType(events.HistoryTruncated, ephemeral=True),
+    "session.info": EventType(events.SessionInfoLine),
     "abort": EventType(events.Abort),
     "user.message": EventType(events.UserMessage),
     "pending_messages.modified": EventType(events.QueueChanged, ephemeral=True),
@@ -164,6 +178,13 @@ EVENTS: dict[str, EventType] = {
     "tool.execution_complete": EventType(events.ToolComplete),
     "external_tool.requested": EventType(events.HostToolRequested),
     "external_tool.completed": EventType(events.HostToolCompleted, ephemeral=True),
+    "hook.start": EventType(hooks.HookStart, ephemeral=True),
+    "hook.end": EventType(hooks.HookEnd, ephemeral=True),
+    "capabilities.changed": EventType(questions.SessionCapabilities, ephemeral=True),
+    "elicitation.requested": EventType(questions.ElicitationRequested, ephemeral=True),
+    "elicitation.completed": EventType(questions.ElicitationCompleted, ephemeral=True),
+    "mcp.oauth_required": EventType(questions.SignInRequired, ephemeral=True),
+    "mcp.oauth_completed": EventType(questions.SignInCompleted, ephemeral=True),
     "session.mcp_servers_loaded": EventType(events.ServersLoaded, ephemeral=True),
     "session.mcp_server_status_changed": EventType(events.ServerStatusChanged, ephemeral=True),
     "mcp.headers_refresh_required": EventType(

@@ -14,20 +14,19 @@ from typing import Any, TypeVar
 import msgspec
 
 from counterfoil.protocols.copilot import events, sessions
-from counterfoil.protocols.copilot.base import SessionParams, Success
+from counterfoil.protocols.copilot.base import RequestError, SessionParams, Success
+from counterfoil.sdk.sessions.callbacks import answer_request
 from counterfoil.sdk.sessions.channel import Gate, Requester
 from counterfoil.sdk.sessions.errors import DisconnectedError, SessionError
 from counterfoil.sdk.sessions.events import EventStream, view_of
 from counterfoil.sdk.sessions.host_tools import HostTools, RecentIds
-from counterfoil.sdk.sessions.options import Servers, SessionOptions
+from counterfoil.sdk.sessions.options import SessionOptions
 from counterfoil.sdk.sessions.questions import Questions
 from counterfoil.sources.function_tool import FunctionTool
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-_HEADERS_REQUIRED = "mcp.headers_refresh_required"
 
 
 class Attachment:
@@ -67,17 +66,14 @@ class Attachment:
         """The hooks are in place first, because events come before the result."""
         self._options = options
         self._tools.tools = tools
-        self._questions.permit = options.permit
-        self._questions.refresh_headers = (options.servers or Servers()).refresh_headers
+        self._questions.options = options
         opening = self._channel.tasks.start(
             self._channel.call(method, settings, sessions.SessionOpened)
         )
         try:
             await self.gate.through(_shielded(opening))
-            if self._questions.refresh_headers is not None:
-                interest = sessions.RegisterInterestParams(
-                    self.params.session_id, _HEADERS_REQUIRED
-                )
+            for event_type in self._questions.interests:
+                interest = sessions.RegisterInterestParams(self.params.session_id, event_type)
                 await self.call("session.eventLog.registerInterest", interest, sessions.Interest)
             self.gate.check()
         except BaseException as error:
@@ -141,6 +137,20 @@ class Attachment:
             stream.end(DisconnectedError(why) if is_fault else None)
         self._on_close()
 
+    async def answer(self, method: str, params: bytes) -> bytes:
+        """The handler is cancelled with the request, or when the session closes here."""
+        work = answer_request(self._options, method, params)
+        task = self._channel.tasks.start(work, self._variables.copy())
+        try:
+            await self.gate.through(asyncio.wait([task]))
+        except DisconnectedError as error:
+            raise RequestError(str(error)) from None
+        finally:
+            task.cancel()
+        if task.cancelled():
+            raise RequestError("The handler was cancelled.")
+        return task.result()
+
     def receive(self, event: events.Event) -> None:
         """Runs on the loop that reads, so it only starts and cancels tasks."""
         self._act_on(event)
@@ -167,19 +177,13 @@ class Attachment:
                 self.is_suspended = False
             case "external_tool.completed":
                 self._tools.completed(event.data["requestId"])
-            case "permission.completed" | "mcp.headers_refresh_completed":
-                self._questions.cancel(event.data["requestId"])
             case "external_tool.requested":
                 request = msgspec.convert(event.data, events.HostToolRequested)
                 self._tools.requested(request, self._variables)
                 if self._leaving is not None:
                     self._tools.cancel_all("disconnect")
-            case "permission.requested":
-                asked = msgspec.convert(event.data, events.PermissionRequested)
-                self._questions.permission(asked, self._variables)
-            case "mcp.headers_refresh_required":
-                wanted = msgspec.convert(event.data, events.HeadersRequired)
-                self._questions.headers(wanted, self._variables)
+            case _:
+                self._questions.hear(event, self._variables)
 
 
 async def _shielded(task: asyncio.Task[T]) -> T:

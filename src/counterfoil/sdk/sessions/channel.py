@@ -8,7 +8,7 @@ from counterfoil import rawjson
 from counterfoil.background import Background
 from counterfoil.protocols.copilot.base import read
 from counterfoil.sdk.sessions.errors import DisconnectedError, SessionError
-from counterfoil.sdk.sessions.links import OnEvent, OnLost, RuntimeLink
+from counterfoil.sdk.sessions.links import OnEvent, OnLost, OnRequest, RuntimeLink
 from counterfoil.sources.function_context import UsageError
 
 T = TypeVar("T")
@@ -57,8 +57,8 @@ class Requester:
         self.tasks = Background()
         """Work that must finish even if whoever began it stops waiting."""
 
-    async def open(self, on_event: OnEvent, on_lost: OnLost) -> None:
-        await self.link.open(on_event, on_lost)
+    async def open(self, on_event: OnEvent, on_lost: OnLost, on_request: OnRequest) -> None:
+        await self.link.open(on_event, on_lost, on_request)
         self._is_open = True
 
     def check(self) -> None:

@@ -4,9 +4,9 @@ import asyncio
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 from counterfoil import rawjson
 from counterfoil.protocols.copilot.base import RequestError
@@ -16,7 +16,7 @@ from counterfoil.sdk.sessions.errors import DisconnectedError, SessionError, err
 from counterfoil.sources.function_context import UsageError
 from counterfoil.sources.threads import call_sync_or_async
 from counterfoil.wire.content_length import ContentLength
-from counterfoil.wire.messages import Message, RpcError, Unreadable
+from counterfoil.wire.messages import Message, RequestId, RpcError, Unreadable
 from counterfoil.wire.peer import Peer, PeerClosedError
 from counterfoil.wire.pipes import connect_pipes
 
@@ -25,11 +25,13 @@ _EXIT_SECONDS = 30.0
 
 OnEvent = Callable[[bytes], None]
 OnLost = Callable[[str], None]
+OnRequest = Callable[[str, bytes], Coroutine[Any, Any, bytes]]
+"""Answers a request of the runtime's, or raises `RequestError`."""
 
 
 class RuntimeLink(Protocol):
-    async def open(self, on_event: OnEvent, on_lost: OnLost) -> None:
-        """Both callbacks run on the loop that reads, and must not block it."""
+    async def open(self, on_event: OnEvent, on_lost: OnLost, on_request: OnRequest) -> None:
+        """The callbacks run on the loop that reads, and must not block it."""
 
     async def request(self, method: str, params: bytes) -> bytes:
         """Raises `SessionError`. Cancelling it ends a wait or a poll, never a turn."""
@@ -47,13 +49,13 @@ class InProcessLink:
         self._ledger = ledger
         self._opened = AsyncExitStack()
 
-    async def open(self, on_event: OnEvent, on_lost: OnLost) -> None:
+    async def open(self, on_event: OnEvent, on_lost: OnLost, on_request: OnRequest) -> None:
         from counterfoil.app.session_servers import open_session_service
         from counterfoil.sessions.methods import ClientLine
 
         opening = open_session_service(config=self._config, ledger=self._ledger)
         service = await self._opened.enter_async_context(opening)
-        self._connection = ClientLine(service, on_event)
+        self._connection = ClientLine(service, on_event, request=on_request)
         self._opened.push_async_callback(self._connection.close)
 
     async def request(self, method: str, params: bytes) -> bytes:
@@ -72,8 +74,9 @@ class InProcessLink:
 class _WireLink:
     _peer: Peer | None = None
 
-    def _new_peer(self, on_event: OnEvent, on_lost: OnLost) -> Peer:
-        self._on_event, self._on_lost = on_event, on_lost
+    def _new_peer(self, on_event: OnEvent, on_lost: OnLost, on_request: OnRequest) -> Peer:
+        self._on_event, self._on_lost, self._on_request = on_event, on_lost, on_request
+        self._answering: dict[RequestId, asyncio.Task[None]] = {}
         self._peer = Peer(self, ContentLength(), throttle=False)
         return self._peer
 
@@ -102,6 +105,20 @@ class _WireLink:
     def on_message(self, message: Message) -> None:
         if message.method == EVENT_NOTIFICATION:
             self._on_event(bytes(message.params))
+        elif message.method == CANCEL_NOTIFICATION:
+            if task := self._answering.get(rawjson.loads(message.params)["id"]):
+                task.cancel()
+        elif message.method is not None and (request_id := message.id) is not None:
+            answering = self._answer(request_id, message.method, bytes(message.params))
+            task = self._answering[request_id] = asyncio.create_task(answering)
+            task.add_done_callback(lambda _: self._answering.pop(request_id))
+
+    async def _answer(self, request_id: RequestId, method: str, params: bytes) -> None:
+        if (peer := self._peer) is not None:
+            try:
+                peer.respond(request_id, await self._on_request(method, params))
+            except RequestError as error:
+                peer.respond_error(request_id, error.body)
 
     def on_unreadable(self, problem: Unreadable) -> None:
         """It may have been the event that stops a tool, so the link cannot be trusted."""
@@ -128,7 +145,7 @@ class StdioLink(_WireLink):
         # The location can hold a password, which a list of processes would show as an argument.
         self._env = {**env, "COUNTERFOIL_LEDGER": ledger} if ledger else env
 
-    async def open(self, on_event: OnEvent, on_lost: OnLost) -> None:
+    async def open(self, on_event: OnEvent, on_lost: OnLost, on_request: OnRequest) -> None:
         inherited = {k: v for k, v in os.environ.items() if k != "COPILOT_CONNECTION_TOKEN"}
         its_input, writing = os.pipe()
         reading, its_output = os.pipe()
@@ -147,7 +164,7 @@ class StdioLink(_WireLink):
         finally:
             os.close(its_input)
             os.close(its_output)
-        await connect_pipes(self._new_peer(on_event, on_lost), reading, writing)
+        await connect_pipes(self._new_peer(on_event, on_lost, on_request), reading, writing)
 
     def cut(self) -> None:
         super().cut()
@@ -172,11 +189,11 @@ class TcpLink(_WireLink):
             raise UsageError("The runtime's address must be a port or host:port.")
         self._host, self._port = host.strip("[]") or "127.0.0.1", int(port)
 
-    async def open(self, on_event: OnEvent, on_lost: OnLost) -> None:
+    async def open(self, on_event: OnEvent, on_lost: OnLost, on_request: OnRequest) -> None:
         loop = asyncio.get_running_loop()
         try:
             await loop.create_connection(
-                lambda: self._new_peer(on_event, on_lost), self._host, self._port
+                lambda: self._new_peer(on_event, on_lost, on_request), self._host, self._port
             )
         except OSError as error:
             raise SessionError(

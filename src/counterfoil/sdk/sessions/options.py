@@ -3,14 +3,15 @@
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+from counterfoil.sdk.hooks import Elicitation
 from counterfoil.sdk.sessions.events import Event
 
 
 @dataclass(frozen=True, slots=True)
 class Model:
-    """A model on an OpenAI-compatible endpoint. Without `base_url`, the environment names one."""
+    """A model and its provider. Without `base_url`, the environment names one."""
 
     name: str
     _: KW_ONLY
@@ -19,6 +20,11 @@ class Model:
     headers: Mapping[str, str] | None = field(default=None, repr=False)
     max_output_tokens: int | None = None
     reasoning_effort: str | None = None
+    api: Literal["completions", "responses", "anthropic"] = "completions"
+    token: Callable[[], str | Awaitable[str]] | None = None
+    """Asked for a bearer token before every request, in place of `api_key`. Sync or async."""
+    max_prompt_tokens: int | None = None
+    """The model's window, by which the conversation is compacted."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +47,12 @@ class HeadersRequest:
     server: str
     url: str = field(repr=False)
     reason: str
-    """`startup`, `ttl-expired` or `auth-failed`."""
+    """`startup`, `ttl-expired` or `auth-failed`.
+
+    For `sign_in`: `initial`, `refresh`, `reauth` or `upscope`.
+    """
+    scope: str | None = None
+    """For `sign_in`: the scopes that the server asks for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +64,7 @@ class Headers:
 
 
 _HeadersAnswer = Headers | Mapping[str, str] | None
+_Values = Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -66,6 +78,8 @@ class Servers:
         Callable[[HeadersRequest], _HeadersAnswer | Awaitable[_HeadersAnswer]] | None
     ) = None
     """Sync or async. None as an answer means that there are no headers to add."""
+    sign_in: Callable[[HeadersRequest], str | Awaitable[str | None] | None] | None = None
+    """Gives the OAuth access token that a server of `mcp` asks for, or None. Sync or async."""
     headers_timeout: float | None = None
     """Seconds that `refresh_headers` may take."""
     policy: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -95,6 +109,12 @@ class SessionOptions:
 
     Sync or async. Without it, every call may run.
     """
+    hooks: Mapping[str, Callable[[dict[str, Any]], _Values | Awaitable[_Values]]] | None = None
+    """By the protocol's names, such as `preToolUse`, and with its inputs and outputs."""
+    ask_user: Callable[[str, list[str]], str | Awaitable[str]] | None = None
+    """Lets the model ask the user. It gets the question and the choices, and returns the answer."""
+    elicit: Callable[[Elicitation], _Values | Awaitable[_Values]] | None = None
+    """Has the user fill in a server's form, or ours about a held call. None declines."""
     on_event: Callable[[Event], object] | None = None
     """Called on the event loop from the first event on, so it must not block."""
     principal: str | None = None
@@ -104,7 +124,7 @@ class SessionOptions:
     max_rounds: int | None = None
     """How many times the model may be called for one message."""
     host_timeout: float | None = None
-    """Seconds that a host tool or `permit` may take."""
+    """Seconds that a host tool, a hook or a question may take."""
     compact_at: float | None = None
     """The share of the model's window at which older messages are summarised."""
     max_result_bytes: int | None = None

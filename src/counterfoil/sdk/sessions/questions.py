@@ -1,4 +1,4 @@
-"""Puts the runtime's questions to the application's hooks: may this run, and with which headers.
+"""Puts the runtime's questions to the application's hooks: permissions, headers and forms.
 
 A hook that raises has not said yes. Only its exception's type is passed on, since the text may
 hold a secret. A hook that is still running when its question ends is cancelled.
@@ -10,17 +10,38 @@ import logging
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
-from counterfoil.protocols.copilot.base import Success
-from counterfoil.protocols.copilot.events import HeadersRequired, PermissionRequested
+import msgspec
+
+from counterfoil import rawjson
+from counterfoil.protocols.copilot.base import Success, read
+from counterfoil.protocols.copilot.events import Event, HeadersRequired, PermissionRequested
 from counterfoil.protocols.copilot.mcp import HeadersAnswer, HeadersAnswerParams
+from counterfoil.protocols.copilot.questions import (
+    BearerChallenge,
+    ElicitationAnswer,
+    ElicitationAnswerParams,
+    ElicitationRequested,
+    SignInAnswer,
+    SignInAnswerParams,
+    SignInRequired,
+)
+from counterfoil.protocols.copilot.table import EVENTS
 from counterfoil.protocols.copilot.tools import (
     McpPermission,
     PermissionAnswerParams,
     PermissionDecision,
 )
+from counterfoil.sdk.asking import elicited
+from counterfoil.sdk.hooks import Elicitation
 from counterfoil.sdk.sessions.channel import Requester
 from counterfoil.sdk.sessions.host_tools import RecentIds
-from counterfoil.sdk.sessions.options import Headers, HeadersRequest, PermissionRequest
+from counterfoil.sdk.sessions.options import (
+    Headers,
+    HeadersRequest,
+    PermissionRequest,
+    Servers,
+    SessionOptions,
+)
 from counterfoil.sdk.sessions.settings import milliseconds
 from counterfoil.sources.function_context import UsageError
 from counterfoil.sources.threads import call_sync_or_async
@@ -28,6 +49,16 @@ from counterfoil.sources.threads import call_sync_or_async
 logger = logging.getLogger(__name__)
 
 _Hook = Callable[[Any], Any]
+_Put = Callable[[_Hook, Any], Coroutine[Any, Any, None]]
+
+_HEADERS_REQUIRED = "mcp.headers_refresh_required"
+_SIGN_IN_REQUIRED = "mcp.oauth_required"
+_ENDINGS = (
+    "permission.completed",
+    "elicitation.completed",
+    "mcp.headers_refresh_completed",
+    "mcp.oauth_completed",
+)
 
 
 class _HookFailed(Exception):
@@ -36,20 +67,33 @@ class _HookFailed(Exception):
 
 class Questions:
     def __init__(self, session_id: str, channel: Requester, seen: RecentIds) -> None:
-        self.permit: _Hook | None = None
-        self.refresh_headers: _Hook | None = None
+        self.options = SessionOptions()
         self._session_id = session_id
         self._channel = channel
         self._seen = seen
         self._asking: dict[str, asyncio.Task[None]] = {}
+        self._running_tools: dict[str | None, str] = {}
 
-    def permission(self, event: PermissionRequested, variables: contextvars.Context) -> None:
-        if self.permit is not None and self._seen.add(event.request_id):
-            self._start(event.request_id, self._decide(self.permit, event), variables)
+    @property
+    def interests(self) -> list[str]:
+        """The events that a runtime sends only to a client that asks for them."""
+        servers = self.options.servers or Servers()
+        hooks = {_HEADERS_REQUIRED: servers.refresh_headers, _SIGN_IN_REQUIRED: servers.sign_in}
+        return [event_type for event_type, hook in hooks.items() if hook is not None]
 
-    def headers(self, event: HeadersRequired, variables: contextvars.Context) -> None:
-        if self.refresh_headers is not None and self._seen.add(event.request_id):
-            self._start(event.request_id, self._refresh(self.refresh_headers, event), variables)
+    def hear(self, event: Event, variables: contextvars.Context) -> None:
+        if event.type == "tool.execution_start":
+            self._running_tools[event.data["toolCallId"]] = event.data["toolName"]
+        elif event.type == "tool.execution_complete":
+            self._running_tools.pop(event.data["toolCallId"], None)
+        elif event.type in _ENDINGS:
+            self.cancel(event.data["requestId"])
+        elif (found := self._hook_for(event.type)) and self._seen.add(event.data["requestId"]):
+            hook, put = found
+            work = put(hook, msgspec.convert(event.data, EVENTS[event.type].data))
+            self._asking[event.data["requestId"]] = self._channel.tasks.start(
+                work, variables.copy()
+            )
 
     def cancel(self, request_id: str) -> None:
         if (task := self._asking.pop(request_id, None)) is not None:
@@ -59,10 +103,16 @@ class Questions:
         for request_id in list(self._asking):
             self.cancel(request_id)
 
-    def _start(
-        self, request_id: str, work: Coroutine[Any, Any, None], variables: contextvars.Context
-    ) -> None:
-        self._asking[request_id] = self._channel.tasks.start(work, variables.copy())
+    def _hook_for(self, event_type: str) -> tuple[_Hook, _Put] | None:
+        servers = self.options.servers or Servers()
+        hooks: dict[str, tuple[_Hook | None, _Put]] = {
+            "permission.requested": (self.options.permit, self._decide),
+            "elicitation.requested": (self.options.elicit, self._elicit),
+            _HEADERS_REQUIRED: (servers.refresh_headers, self._refresh),
+            _SIGN_IN_REQUIRED: (servers.sign_in, self._sign_in),
+        }
+        hook, put = hooks.get(event_type, (None, self._decide))
+        return None if hook is None else (hook, put)
 
     async def _ask(self, request_id: str, hook: _Hook, question: object) -> Any:
         task = self._asking[request_id]
@@ -113,6 +163,39 @@ class Questions:
             HeadersAnswerParams(self._session_id, event.request_id, answer),
             Success,
         )
+
+    async def _sign_in(self, hook: _Hook, event: SignInRequired) -> None:
+        scope = (event.www_authenticate_params or BearerChallenge()).scope
+        question = HeadersRequest(
+            server=event.server_name, url=event.server_url, reason=event.reason, scope=scope
+        )
+        try:
+            token = await self._ask(event.request_id, hook, question)
+        except _HookFailed as failure:
+            logger.warning("sign_in %s for the server %s.", failure, event.server_name)
+            token = None
+        answer = (
+            SignInAnswer("token", token) if isinstance(token, str) else SignInAnswer("cancelled")
+        )
+        params = SignInAnswerParams(self._session_id, event.request_id, answer)
+        await self._channel.call("session.mcp.oauth.handlePendingRequest", params, Success)
+
+    async def _elicit(self, hook: _Hook, event: ElicitationRequested) -> None:
+        question = Elicitation(
+            tool=self._running_tools.get(event.tool_call_id, ""),
+            message=event.message,
+            schema=event.requested_schema,
+            url=event.url,
+        )
+        try:
+            answer = elicited(question, await self._ask(event.request_id, hook, question))
+            result = read(rawjson.dumps(answer), ElicitationAnswer)
+        except (_HookFailed, TypeError, ValueError) as failure:
+            why = failure if isinstance(failure, _HookFailed) else "gave no JSON object"
+            logger.warning("The elicit hook %s.", why)
+            result = ElicitationAnswer("cancel")
+        params = ElicitationAnswerParams(self._session_id, event.request_id, result)
+        await self._channel.call("session.ui.handlePendingElicitation", params, Success)
 
 
 def _decision_of(answer: object) -> PermissionDecision:

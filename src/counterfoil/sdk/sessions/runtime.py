@@ -13,7 +13,13 @@ from datetime import datetime
 from typing import Any, Self
 
 from counterfoil.protocols.copilot import events, server, sessions
-from counterfoil.protocols.copilot.base import PROTOCOL_VERSION, Empty, SessionParams, read
+from counterfoil.protocols.copilot.base import (
+    PROTOCOL_VERSION,
+    Empty,
+    RequestError,
+    SessionParams,
+    read,
+)
 from counterfoil.sdk.inputs import config_inputs
 from counterfoil.sdk.sessions.attachment import Attachment
 from counterfoil.sdk.sessions.channel import Requester
@@ -215,7 +221,7 @@ class Runtime:
 
     async def _own_link(self, opened: asyncio.Future[None]) -> None:
         try:
-            await self._channel.open(self._receive, self._lost)
+            await self._channel.open(self._receive, self._lost, self._answer)
             opened.set_result(None)
             await self._ended.wait()
         finally:
@@ -230,6 +236,12 @@ class Runtime:
         notification = read(params, events.EventNotification)
         if (attachment := self._attachments.get(notification.session_id)) is not None:
             attachment.receive(notification.event)
+
+    async def _answer(self, method: str, params: bytes) -> bytes:
+        session_id = read(params, SessionParams).session_id
+        if (attachment := self._attachments.get(session_id)) is None:
+            raise RequestError("This client has left the session.")
+        return await attachment.answer(method, params)
 
     def _lost(self, why: str) -> None:
         self._end("transport", why, is_fault=True)

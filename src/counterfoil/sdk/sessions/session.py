@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
-from counterfoil.protocols.copilot import history, sessions
+from counterfoil.protocols.copilot import history, models, sessions
 from counterfoil.sdk.sessions.attachment import Attachment
 from counterfoil.sdk.sessions.errors import AbortedError
 from counterfoil.sdk.sessions.events import Event, view_of
@@ -81,6 +81,11 @@ class Session:
         """Copy the session, or its part `before` an event. Returns the id to resume the copy by."""
         params = history.ForkParams(self.id, before)
         return (await self._attachment.call("sessions.fork", params, history.Forked)).session_id
+
+    async def set_model(self, name: str, *, reasoning_effort: str | None = None) -> None:
+        """Use another model of the same provider, from the next request on."""
+        params = models.SwitchModelParams(self.id, name, reasoning_effort)
+        await self._attachment.call("session.model.switchTo", params, models.ModelSwitched)
 
     async def abort(self) -> None:
         """End the turn, cancel its tools and drop queued messages. The session stays usable."""

@@ -4,11 +4,13 @@ import inspect
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
+from counterfoil.operations.policy_reader import suggest
 from counterfoil.protocols.copilot import mcp, sessions
+from counterfoil.protocols.copilot.hooks import HookType
 from counterfoil.sdk.sessions.options import ManagedServer, Model, Servers, SessionOptions
 from counterfoil.sources.function_context import UsageError
 from counterfoil.sources.function_tool import FunctionTool
@@ -30,11 +32,25 @@ def check_options(options: SessionOptions) -> None:
             raise UsageError("Each entry of managed is a ManagedServer(url, tools=[...]).")
     if servers.managed and servers.refresh_headers is None:
         raise UsageError("Managed servers need Servers(refresh_headers=...) for their headers.")
-    for owner, name in ((options, "permit"), (options, "on_event"), (servers, "refresh_headers")):
-        if (hook := getattr(owner, name)) is not None and not callable(hook):
+    functions = {
+        name: getattr(options, name) for name in ("permit", "ask_user", "elicit", "on_event")
+    }
+    functions |= {"refresh_headers": servers.refresh_headers, "sign_in": servers.sign_in}
+    for name, function in (functions | _hooks_of(options)).items():
+        if function is not None and not callable(function):
             raise UsageError(f"{name} takes a function, or None.")
     if inspect.iscoroutinefunction(options.on_event):
         raise UsageError("on_event must not be async. Use `async for event in session.events()`.")
+
+
+def _hooks_of(options: SessionOptions) -> dict[str, Any]:
+    """A hook with a mistyped name would never be called, and it may be a guard."""
+    if not isinstance(options.hooks or {}, Mapping):
+        raise UsageError('hooks takes a mapping, such as {"preToolUse": check}.')
+    for name in options.hooks or {}:
+        if name not in get_args(HookType):
+            raise UsageError(f"There is no hook {name!r}; {suggest(str(name), get_args(HookType))}")
+    return dict(options.hooks or {})
 
 
 def settings_of(
@@ -46,6 +62,9 @@ def settings_of(
         streaming=options.streaming,
         tools=[_definition(name, tool) for name, tool in tools.items()],
         request_permission=options.permit is not None,
+        request_user_input=options.ask_user is not None,
+        request_elicitation=options.elicit is not None,
+        hooks=bool(options.hooks),
         counterfoil=sessions.OwnSettings(
             principal=options.principal,
             servers=dict(servers.policy) if options.servers else None,
@@ -87,15 +106,24 @@ def milliseconds(seconds: float | None, name: str) -> int | None:
 def _provider(model: Model) -> sessions.Provider | None:
     if not isinstance(model, Model):
         raise UsageError('model takes a Model, such as Model("gpt-5", base_url=...).')
+    if model.api not in ("completions", "responses", "anthropic"):
+        raise UsageError("A Model's api is 'completions', 'responses' or 'anthropic'.")
+    if model.token is not None and not callable(model.token):
+        raise UsageError("token takes a function. Give a fixed one as api_key.")
     if model.base_url is None:
-        if model.api_key or model.headers or model.max_output_tokens:
-            raise UsageError("A Model with api_key, headers or max_output_tokens needs base_url.")
+        given = ("api_key", "headers", "max_output_tokens", "max_prompt_tokens", "token")
+        if model.api != "completions" or any(getattr(model, name) for name in given):
+            raise UsageError("A Model with more than a name and a reasoning_effort needs base_url.")
         return None
     return sessions.Provider(
         model.base_url,
         api_key=model.api_key,
         headers=dict(model.headers or {}),
         max_output_tokens=model.max_output_tokens,
+        max_prompt_tokens=model.max_prompt_tokens,
+        type="anthropic" if model.api == "anthropic" else None,
+        wire_api="responses" if model.api == "responses" else None,
+        has_bearer_token_provider=model.token is not None,
     )
 
 

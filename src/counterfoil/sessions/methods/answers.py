@@ -1,9 +1,9 @@
-"""What hosts answer: tool results, permissions and headers, and which events they take up."""
+"""What hosts answer: tool results, permissions, headers and forms, and the events they take up."""
 
-from counterfoil.protocols.copilot import mcp, sessions, tools
+from counterfoil import rawjson
+from counterfoil.protocols.copilot import mcp, questions, sessions, tools
 from counterfoil.protocols.copilot.base import SessionParams, Success
 from counterfoil.sessions.connection import ClientLine, serves
-from counterfoil.sessions.header_refresh import HEADERS_REQUIRED
 from counterfoil.sources.host import as_lost, operation_of, reply_of
 from counterfoil.sources.interface import Reply
 
@@ -51,15 +51,46 @@ async def answer_permission(
 @serves("session.mcp.headers.handlePendingHeadersRefreshRequest")
 async def answer_headers(connection: ClientLine, params: mcp.HeadersAnswerParams) -> Success:
     session = connection.attached(params.session_id)
-    return Success(bool(session and session.headers.answer(params.request_id, params.result)))
+    return Success(
+        bool(session and session.questions.headers.answer(params.request_id, params.result))
+    )
+
+
+@serves("session.mcp.oauth.handlePendingRequest")
+async def answer_sign_in(connection: ClientLine, params: questions.SignInAnswerParams) -> Success:
+    session = connection.attached(params.session_id)
+    asked = session.questions.sign_ins.open if session else None
+    return Success(bool(asked and asked.answer(params.request_id, params.result)))
+
+
+@serves("session.ui.elicitation")
+async def elicit(
+    connection: ClientLine, params: questions.ElicitParams
+) -> questions.ElicitationAnswer:
+    elicitations = connection.session(params.session_id).questions.elicitations
+    return await elicitations.ask(rawjson.dumps(params))
+
+
+@serves("session.ui.handlePendingElicitation")
+async def answer_elicitation(
+    connection: ClientLine, params: questions.ElicitationAnswerParams
+) -> Success:
+    session = connection.attached(params.session_id)
+    asked = session.questions.elicitations.open if session else None
+    return Success(bool(asked and asked.answer(params.request_id, params.result)))
 
 
 @serves("session.eventLog.registerInterest")
 async def register_interest(
     connection: ClientLine, params: sessions.RegisterInterestParams
 ) -> sessions.Interest:
-    hosts = connection.session(params.session_id).hosts
-    return sessions.Interest(hosts.register_interest(connection.client, params.event_type))
+    session = connection.session(params.session_id)
+    handle = session.hosts.register_interest(connection.client, params.event_type)
+    sign_ins, before = session.questions.sign_ins, session.questions.sign_ins.wanted
+    session.questions.hosts_changed()
+    if sign_ins.wanted != before:  # Its servers start again, with the host's tokens.
+        session.configure(sessions.SessionSettings())
+    return sessions.Interest(handle)
 
 
 @serves("session.eventLog.releaseInterest")
@@ -69,6 +100,5 @@ async def release_interest(
     """Releasing twice is no error."""
     if (session := connection.attached(params.session_id)) is not None:
         session.hosts[connection.client].interests.pop(params.handle, None)
-        if not session.hosts.listen_for(HEADERS_REQUIRED):
-            session.headers.fail_all()
+        session.questions.hosts_changed()
     return Success(True)

@@ -18,12 +18,20 @@ from counterfoil.sessions.session import OpenSession
 
 @serves("session.create")
 async def create(connection: ClientLine, params: SessionSettings) -> SessionOpened:
-    return SessionOpened(await connection.service.open(connection.client, params, create=True))
+    return await _open(connection, params, create=True)
 
 
 @serves("session.resume")
 async def resume(connection: ClientLine, params: SessionSettings) -> SessionOpened:
-    return SessionOpened(await connection.service.open(connection.client, params, create=False))
+    return await _open(connection, params, create=False)
+
+
+async def _open(connection: ClientLine, params: SessionSettings, *, create: bool) -> SessionOpened:
+    session_id = await connection.service.open(connection.client, params, create=create)
+    session = connection.attached(session_id)
+    return SessionOpened(
+        session_id, session.questions.elicitations.capabilities if session else None
+    )
 
 
 @serves("sessions.open")
@@ -38,7 +46,13 @@ async def open_session(connection: ClientLine, params: sessions.OpenParams) -> s
 @serves("session.detach", "session.destroy")
 async def detach(connection: ClientLine, params: sessions.DetachParams) -> Success:
     keeps = params.counterfoil is not None and params.counterfoil.keep_pending_work
-    await connection.service.detach(connection.client, params.session_id, aborts=not keeps)
+    session, client = connection.attached(params.session_id), connection.client
+    hooked = session is not None and client in session.hooks.clients
+    reason = "abort" if session is not None and session.turns.busy else "complete"
+    await connection.service.detach(client, params.session_id, aborts=not keeps)
+    if session is not None and hooked:
+        answer = session.conversation.answer
+        await session.hooks.end(client, reason, answer.data.content if answer else None)
     return Success(True)
 
 

@@ -115,6 +115,7 @@ def _stop_then(
 ) -> Awaitable[None]:
     """The turn stops now. `finish` ends the messages that came earlier and were not yet queued."""
     session.turns.stop(reason, "stop")
+    session.questions.stop_asking_user()
     return session.arrivals.in_turn(finish) if session.arrivals.waiting else finish()
 
 

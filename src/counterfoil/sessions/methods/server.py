@@ -25,7 +25,9 @@ async def connect(connection: ClientLine, params: server.ConnectParams) -> serve
     if expected is not None:
         given = (params.token or "").encode()
         if not hmac.compare_digest(given, expected.encode(errors="replace")):
-            raise RequestError("The connection token is missing or wrong.", UNAUTHORIZED)
+            raise RequestError(
+                "AUTHENTICATION_FAILED: the connection token is missing or wrong.", UNAUTHORIZED
+            )
     connection.connected = True
     return server.ConnectResult(True, PROTOCOL_VERSION, __version__)
 

@@ -22,6 +22,7 @@ from counterfoil.sessions.providers.errors import error_in
 from counterfoil.sessions.providers.history import ToolNames, fit_to_send
 from counterfoil.sessions.providers.messages import AnthropicMessages
 from counterfoil.sessions.providers.responses import OpenAiResponses
+from counterfoil.wire.network import tls_context
 
 RETRY_PAUSES_S = (0.25, 1.0)
 """Before each new try of an answer that broke off. The clients retry what fails before that."""
@@ -115,7 +116,9 @@ class _VendorClient:
             api_key="unused",
             base_url="http://unused.invalid",
             # A redirect would carry keys in custom headers to another origin.
-            http_client=self._package.DefaultAsyncHttpxClient(follow_redirects=False),
+            http_client=self._package.DefaultAsyncHttpxClient(
+                follow_redirects=False, verify=tls_context() or True
+            ),
         )
 
     async def close(self) -> None:

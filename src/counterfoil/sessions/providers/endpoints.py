@@ -11,7 +11,6 @@ from counterfoil.credentials.interface import CredentialError
 from counterfoil.protocols.copilot.base import INVALID_PARAMS, Confidential, RequestError
 from counterfoil.protocols.copilot.events import ApiName
 from counterfoil.protocols.copilot.sessions import Provider
-from counterfoil.sources.mcp.redaction import scrub
 
 # A shorter value would be found in ordinary words.
 _SHORTEST_SECRET = 6
@@ -35,7 +34,7 @@ class ModelEndpoint(Confidential):
         for secret in sorted(secrets, key=len, reverse=True):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, "[redacted]")
-        return scrub(text)
+        return text
 
 
 def provider_from_environment(environ: Mapping[str, str] = os.environ) -> Provider | None:

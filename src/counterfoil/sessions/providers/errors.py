@@ -5,6 +5,7 @@ from typing import Any
 
 from counterfoil import rawjson
 from counterfoil.sessions.model import BrokenAnswerError, ContextOverflowError, ModelError
+from counterfoil.sources.mcp.redaction import scrub
 
 _TOO_LARGE = 413
 # A rate limit may also speak of too many tokens, and a shorter history would not lift it.
@@ -35,7 +36,7 @@ def error_in(body: Any, status: int | None = None) -> ModelError:
     match fields:
         # OpenRouter's own message is only "Provider returned error".
         case {"metadata": {"raw": cause}} if cause:
-            said += f": {_text_of(cause)}"
+            said += f": {scrub(_text_of(cause))}"  # It may quote a key that we do not know.
     code, kind = fields.get("code"), fields.get("type")
     if status is None and type(code) is int:
         status = code

@@ -22,6 +22,10 @@ class Access:
         """Headers with a lifetime of zero, fetched for a call that is about to be sent."""
         self._unused_until = 0.0
 
+    @property
+    def can_widen(self) -> bool:
+        return self._provider is not None and self._provider.can_widen
+
     def is_ready(self) -> bool:
         provider = self._provider
         return provider is None or self._spare() is not None or provider.current() is not None

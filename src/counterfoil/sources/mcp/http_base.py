@@ -235,7 +235,8 @@ class HttpTransport(ABC):
         elif rejection.turns_away and not may_have_run:
             # For these two, our words name the missing scopes or the time to wait.
             reply = None if status in (403, 429) else reply
-            connection.refuse(exchange, cause, retry=False, reply=reply)
+            retry = _missing_scopes(response) is not None and self._access.can_widen
+            connection.refuse(exchange, cause, retry=retry, reply=reply)
         elif error is not None and (status == 400 or rejection.turns_away):
             error.id = exchange.request_id
             connection.on_message(error, exchange)
