@@ -84,6 +84,14 @@ The write may have succeeded
 Network is unreachable
 The request took too long; the ticket may already exist
 Invalid response from the API
+Could not reach the ticket service
+Lost contact with the database
+Time limit exceeded after 30s
+Tool execution exceeded 30000ms
+The backend went away before it answered
+The HTTP request failed with 599
+Ticket API: 503
+No route to host
 """
 
 REFUSALS = r"""
@@ -117,6 +125,12 @@ ENOENT: no such file or directory, open '/a/b'
 Port 5000 is in use
 The price 1500.00 is wrong
 Only 520 items are left
+Ticket 500 is closed
+Cannot transfer 504 units: only 12 in stock
+The connection_id is not valid
+No connection named 'prod' is configured
+timeout_seconds should be between 1 and 60
+line 503: bad indent
 Error executing tool create: the repository is archived
 """
 

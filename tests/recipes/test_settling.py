@@ -14,9 +14,11 @@ from counterfoil import (
     NotExecutedError,
     UnconfirmedError,
 )
-from counterfoil.engine import searches
+from counterfoil.engine import LOCAL, searches
+from counterfoil.testing import ScriptedModel, ToolUse
 from tests.support.gateway import operation_of, running_gateway, text_of
 from tests.support.sdk import eventually, outcome_becomes
+from tests.support.sessions import options as session_options
 from tests.support.tracker_rig import GATEWAY_TIMEOUT, Tracker, said
 
 FIRE = {"title": "Printer on fire"}
@@ -348,3 +350,25 @@ async def test_a_finding_that_a_person_overtook_is_dropped(tracker, monkeypatch)
     async with tracker.open() as tools:
         operation = (await error_of(tools)).operation
     assert (operation.outcome, operation.needs_attention) == ("not_executed", False)
+
+
+async def test_a_sessions_model_is_told_what_was_created(tracker):
+    tracker.fault("create_issue")
+    with ScriptedModel(otherwise="Filed.") as model:
+        model.add(ToolUse("tracker__create_issue", FIRE))
+        async with counterfoil.Runtime.in_process(
+            config=tracker.config(), ledger=tracker.ledger
+        ) as runtime:
+            session = await runtime.create_session(session_options(model, permit=lambda _: True))
+            await session.send_and_wait("File it.")
+    assert "issue 1 https://tracker.example/1" in str(model.requests[-1])
+
+
+async def test_with_no_policy_absence_is_assumed_after_a_minute(tracker):
+    config = tracker.config()
+    del config["counterfoil"]["servers"]["tracker"]["tools"]
+    tracker.lose_request()
+    async with counterfoil.open(config, tracker.ledger) as tools:
+        assert isinstance(await error_of(tools), UnconfirmedError)
+        (server,) = tools._assembly.servers
+        assert server.policy_for("create_issue", LOCAL).settle_after == 60

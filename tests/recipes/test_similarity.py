@@ -24,6 +24,7 @@ Refund order-17 for Ann | Please refund Ann's order-17
 The deploy has finished | Deploy finished.
 Fix the typo in README.md | README.md: fix typo
 Release delayed because of failing tests | Because tests are failing, the release is delayed
+Hello Ann, we added retries - thanks | Hi Ann, we added a retry
 Users can't log in | Users cannot log in
 三楼的打印机着火了 | 打印机在三楼着火了
 """
@@ -53,6 +54,8 @@ Pay $10 to ann@example.com | Pay $10 to bob@example.com
 Restart the server {A} | Restart the server {B}
 Meet at 2026-03-01T10:00:00Z | Meet at 2026-03-01T10:30:00Z
 Your red lamp has left our warehouse today | Your blue chair has left our warehouse today
+Move the desk from north to south | Move the desk from south to north
+Write tests | Write tests for the parser
 a | A
 """
 

@@ -28,6 +28,7 @@ _FILLERS = _words(
     "a an the is are was were be been being am has have had do does did will would can could"
     " should on in at of to for from by with about as and or but so that this these those it its s"
     " there here i we you me us my our your please just now currently again when while which"
+    " hi hello hey dear thanks"
 )
 _OPPOSITES = _words("not no never without before after off up down")
 _NUMBERS = {
@@ -53,7 +54,9 @@ _OF_CODE = _words("sql query command cmd script code path file filename url expr
 # In the name of a tool
 _MAKING = _words("create add new send post insert submit make file open place write publish log")
 
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+(?:[-./@:][^\W\u3040-\u9fff]+)*|[-+<>=$€£]")
+_WORD = re.compile(
+    r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+(?:[-./@:][^\W\u3040-\u9fff]+)*|[-+](?=\d)|[<>=$€£]"
+)
 _NEGATED = re.compile(r"\b(cannot|\w+n['\u2019]t)\b", re.I)
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -159,6 +162,9 @@ def _is_reworded(one: str, other: str) -> bool:
     times = [_seconds(each, as_number=False) for each in re.findall(_TIME, f"{one} {other}")]
     if times and None not in times and _are_both_now([t or 0 for t in times], is_stamp=False):
         one, other = re.sub(_TIME, "", one), re.sub(_TIME, "", other)
+    origins = [re.findall(r"\bfrom (?:the )?(\w+)", text.lower()) for text in (one, other)]
+    if all(origins) and origins[0] != origins[1]:
+        return False
     (ours, our_marks), (theirs, their_marks) = _meaning(one), _meaning(other)
     differing = set(ours) ^ set(theirs)
     if not ours or not theirs or differing & (our_marks | their_marks):
@@ -167,7 +173,7 @@ def _is_reworded(one: str, other: str) -> bool:
         return False
     shared = len(set(ours) & set(theirs))
     in_common = 2 * shared / (len(set(ours)) + len(set(theirs)))
-    return not differing or (shared > 1 and in_common >= _MIN_SHARED)
+    return not differing or (shared > 2 and in_common >= _MIN_SHARED)
 
 
 def _meaning(text: str) -> tuple[list[str], set[str]]:
@@ -192,7 +198,7 @@ def _meaning(text: str) -> tuple[list[str], set[str]]:
 def _stem(word: str) -> str:
     if not word.isalpha():
         return re.sub(r"^(\d+)(st|nd|rd|th)$", r"\1", word)
-    stem = re.sub(r"(?<=\w{3})(ing|ed|es|e|(?<!s)s)$", "", word)
+    stem = re.sub(r"(?<=\w{3})(ing|ed|es|e|(?<!s)s)$", "", re.sub("ies$", "y", word))
     return re.sub(r"(\w)\1$", r"\1", stem)
 
 
