@@ -8,7 +8,7 @@ from counterfoil.engine import Settings
 from counterfoil.ledger.interface import Query
 from counterfoil.presentation.results import mcp_reply
 from counterfoil.sources.interface import Reply, SourceError
-from tests.support.engine_rig import FENCED, LOOKED_UP, result, until
+from tests.support.engine_rig import FENCED, LOOKED_UP, Arrival, HandDesk, result, until
 
 
 async def test_a_write_is_sent_only_once_its_intent_is_in_the_ledger(rig):
@@ -278,3 +278,22 @@ async def test_a_bug_in_a_source_ends_the_call(rig):
     rig.desk.down = True
     answer = await node.call()
     assert (answer.verdict, "canary" in answer.text) == ("not_executed", False)
+
+
+@pytest.mark.parametrize(
+    ("broken", "outcome"),
+    [
+        ((HandDesk, "prepare"), "not_executed"),
+        ((Arrival, "protocol_version"), "not_executed"),
+        ((Arrival, "send"), "unconfirmed"),
+    ],
+    ids=lambda value: value[1] if isinstance(value, tuple) else "",
+)
+@pytest.mark.parametrize("is_down", [False, True], ids=["connected", "connecting"])
+async def test_a_bug_in_an_attempt_ends_the_call(rig, monkeypatch, broken, outcome, is_down):
+    node = await rig.node()
+    monkeypatch.setattr(HandDesk, "is_ready", lambda *_: not is_down)
+    monkeypatch.setattr(*broken, property(lambda _: 1 / 0))
+    answer = await node.call()
+    assert (answer.operation.outcome, rig.desk.received) == (outcome, [])
+    assert "ZeroDivisionError" in answer.text

@@ -23,7 +23,10 @@ def replay(seed):
         print(history.operation.id, history.operation.outcome)
         for entry in history.evidence:
             print(
-                f"  {entry.at - 1.8e9:.4f}", entry.kind, entry.request_id or "", entry.detail or ""
+                f"  {(entry.at - 1.8e9) % 3600:.4f}",
+                entry.kind,
+                entry.request_id or "",
+                entry.detail or "",
             )
     return bool(violations)
 

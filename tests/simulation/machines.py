@@ -14,7 +14,9 @@ from counterfoil.ledger.interface import LedgerError
 from counterfoil.ledger.sqlite import SqliteLedger, schema
 from counterfoil.ledger.sqlite.batches import BatchWriter
 from counterfoil.operations.destinations import Whereabouts
-from counterfoil.sources.interface import SourceError, Tool
+from counterfoil.sources.interface import ServerSigns, SourceError, Tool
+from counterfoil.sources.mcp import tasks
+from counterfoil.sources.mcp.replies import says_no_such_tool
 
 
 class Storage:
@@ -37,14 +39,13 @@ class Node:
         """What to call for each open call if the node dies, with the call's title."""
         self.stops = []
         self.source = Link(self)
-        self.server = Server(self.source, world.policy)
+        self.server = Server(self.source, world.policy())
         self.ledger = SqliteLedger(Path("memory"), self, self, world.storage.batches, self)
 
     async def start(self):
         loop = asyncio.get_running_loop()
-        self.engine = await Engine.start(
-            self.ledger, clock=Clock(lambda: 1.8e9 + loop.time(), loop.time, lambda: "boot")
-        )
+        clock = Clock(self.world.wall, loop.time, lambda: "one boot")
+        self.engine = await Engine.start(self.ledger, clock=clock)
         self.engine.attach(self.server)
 
     def crash(self):
@@ -116,7 +117,7 @@ class Node:
         if self.stops and self.world.fault("stop"):
             self.world.loop.call_soon(self.stops.pop(), "stop")
         if self.world.fault("list change"):
-            self.world.desk.restarts(0.8 if self.world.sends else 0.1)
+            self.world.desk.restarts(0.8 if self.world.checks.sends else 0.1)
             self.source.tools = self.source.listing()
 
     async def rows(self, sql, *values):
@@ -135,18 +136,19 @@ class Node:
 class Link:
     """The node's `Source`: a network between it and the desk."""
 
-    name, identity, account = "desk", "simulated", ""
+    name, account = "desk", ""
 
     def __init__(self, node):
         self.node, self.world = node, node.world
         self.ready = True
         self.tools = self.listing()
+        self.identity, self.place = self.world.version, self.world.place
 
     def listing(self):
         return {"create": Tool("create", b"{}", idempotent_hint=self.world.desk.idempotent)}
 
     def whereabouts(self, tool):
-        return Whereabouts()
+        return Whereabouts({"its version": self.identity, "its database": self.place}, "mcp.json")
 
     def is_ready(self, caller):
         return self.ready
@@ -161,7 +163,7 @@ class Link:
         self.ready = True
 
     def signs(self, caller):
-        return None
+        return ServerSigns("desk")
 
     def snapshot(self, caller):
         return self.tools
@@ -174,8 +176,30 @@ class Link:
     def prepare(self, request, listener):
         return Attempt(self, request, listener)
 
+    async def poll_task(self, task, caller):
+        connection = TaskConnection(self)
+        described = await tasks.describe(connection, task, caller)
+        return await tasks.end_of(described, connection, task.id, caller)
+
     def take_restart_notice(self, caller):
         return False
+
+
+class TaskConnection:
+    """What the real code for tasks needs of a connection. It is new, so it knows of no task."""
+
+    modern = False
+    error = SourceError
+
+    def __init__(self, link):
+        self.link, self.log, self.task_holders = link, link, {}
+        self._tasks = link.world.desk.tasks
+
+    async def fetch(self, method, params, caller):
+        await self.link.connect(caller)
+        if self._tasks is not self.link.world.desk.tasks:
+            raise SourceError("the connection ended when the server restarted")
+        return self.link.world.desk.about_task(method, params["taskId"])
 
 
 class Attempt:
@@ -185,6 +209,7 @@ class Attempt:
         self.link, self.node, self.world = link, link.node, link.world
         self.request, self.listener = request, listener
         self.arguments = json.loads(request.arguments)
+        self.round = int("inputResponses" in request.extra)
         self.request_id = self.world.new_number()
         self.cancelled = self.over = False
 
@@ -192,12 +217,12 @@ class Attempt:
         world = self.world
         if not self.node.alive:
             return
-        world.check_sending(self)
+        world.checks.sending(self)
         if world.fault("network"):
             self.link.ready = False
             self.report("refused", SourceError("404"), retry=True)
             return
-        world.sent(self)
+        world.checks.sent(self)
         if world.fault("network"):
             self.report("lost", SourceError("cut"))
             world.desk.restarts()
@@ -210,6 +235,8 @@ class Attempt:
         if self.world.fault("network"):
             self.world.desk.restarts()
             self.report("lost", SourceError("cut"))
+        elif says_no_such_tool(reply, self.request.name, listed=True):
+            self.report("refused", SourceError("no such tool"), retry=False, reply=reply)
         else:
             self.report("replied", reply)
 

@@ -7,16 +7,30 @@ import textwrap
 
 import pytest
 
-from counterfoil.engine import journal
+from counterfoil.engine import guides, journal
 from counterfoil.ledger import rows
 from counterfoil.ledger.sqlite import batches
-from counterfoil.operations import conditions, dispatch, lookups, recovery, repeats, transitions
+from counterfoil.operations import (
+    clocks,
+    conditions,
+    destinations,
+    dispatch,
+    identity,
+    lookups,
+    recovery,
+    repeats,
+    transitions,
+)
+from counterfoil.sources.mcp import replies, tasks
 from tests.simulation.machines import Storage
 from tests.simulation.world import World, failures_among
 
-SCHEDULES = int(os.environ.get("SCHEDULES", 4000))
+SCHEDULES = int(os.environ.get("SCHEDULES", 3000))
+
+PLAIN = {"talk": None, "approve": False, "change": None, "timeout": None, "crash": 0, "freeze": 0}
 
 # The function that holds each gate, the gate, what replaces it, and the invariant that must break.
+# Some also name the traits of the schedules that can show it, so that one is found soon.
 GATES = {
     "intent before sending": (
         dispatch.waits_for_disk, '!= "read"', '!= "read" and event is not Event.INTENT_RECORDED',
@@ -39,9 +53,11 @@ GATES = {
     ),
     "hints are read before sending": (
         conditions.hint_withdrawn, "return", "return False and", "no unauthorised resend",
+        PLAIN | {"kind": "hinted", "network": 0.3, "list change": 0.2},
     ),
     "nothing is sent after Stop": (
         conditions.is_unwanted, "operation.stopped or", "", "no resend after Stop",
+        PLAIN | {"kind": "keyed", "network": 0.3, "stop": 0.3},
     ),
     "a repeat is held": (
         repeats.judge_repeat, "else Step.HOLD", "else Step.RUN", "no second effect",
@@ -58,6 +74,7 @@ GATES = {
     ),
     "a twin shares the answer": (
         repeats.shares_answer, "return", "return False and", "no second effect",
+        PLAIN | {"kind": "write, fence", "network": 0.1},
     ),
     "fingerprints are claimed": (
         rows.change_for, '"" if operation.exclusive else', "", "no second effect",
@@ -90,6 +107,58 @@ GATES = {
         journal.Journal._fail, "self.save_soon(record, _RETRY_S)", "record.unsaved.clear()",
         "no acknowledged record lost",
     ),
+    "a round is sent once": (
+        repeats.may_continue, 'operation.awaiting == "input"', "True", "no second effect",
+        PLAIN | {"kind": "write", "talk": "question"},
+    ),
+    "a task's id may be another's": (
+        tasks.describe, "is_newer or", "", "no false outcome",
+        PLAIN | {"talk": "task", "list change": 0.2, "crash": 0.02},
+    ),
+    "a failed task is an error": (
+        guides.server_reply, "said.error = reply.is_error", "pass", "no false outcome",
+        PLAIN | {"talk": "task"},
+    ),
+    "an approval covers the key argument": (
+        repeats.has_same_arguments, "identity.given_key == earlier.destination_key", "True",
+        "only what was approved", PLAIN | {"kind": "write, lookup", "approve": True},
+    ),
+    "a released call keeps its key": (
+        repeats.inherits_key, 'effect == "keyed"', "False", "no second effect",
+        PLAIN | {"kind": "keyed", "approve": True, "on_stop": "cancel"},
+    ),
+    "only a keyed tool is resent for a repeat": (
+        repeats.may_resend_for_repeat, 'earlier.effect == effect == "keyed"', "True",
+        "no second effect", PLAIN | {"kind": "write, lookup"},
+    ),
+    "former destinations are searched": (
+        destinations._may_be_former, "return", "return False and", "no second effect",
+        PLAIN | {"change": "version"},
+    ),
+    "former policies are searched": (
+        identity.other_identities, "in comparison.former", "in ()", "no second effect",
+        PLAIN | {"change": "policy"},
+    ),
+    "another destination's record is not given": (
+        destinations.KnownDestinations._sameness, "other_id == here.id", "True",
+        "no false outcome", PLAIN | {"change": "place"},
+    ),
+    "a jump of the clock ends no hold": (
+        clocks.now_by_clock_of, "min(readings, default=wall)", "wall", "no second effect",
+        PLAIN | {"kind": "write", "clock": 0.3},
+    ),
+    "a jump of the clock makes no lookup final": (
+        clocks.now_by_clock_of, "min(readings, default=wall)", "wall", "no false outcome",
+        PLAIN | {"kind": "write, settle", "clock": 0.9},
+    ),
+    "a listed tool's error is no refusal": (
+        replies.says_no_such_tool, "(INVALID_PARAMS,) if listed else", "", "no false outcome",
+        PLAIN | {"error after effect": 0.3},
+    ),
+    "an error may leave the effect open": (
+        transitions._errored, "evidence.doubtful and", "False and", "no second effect",
+        PLAIN | {"kind": "write", "error after effect": 0.3},
+    ),
 }  # fmt: skip
 
 
@@ -107,20 +176,20 @@ def test_a_seed_replays_the_same_schedule():
         assert worlds[0].trace == worlds[1].trace
 
 
-def finds(invariant):
+def finds(invariant, focus=()):
     storage = Storage()
-    return any(invariant in World(seed, storage).run() for seed in range(SCHEDULES))
+    return any(invariant in World(seed, storage, **dict(focus)).run() for seed in range(SCHEDULES))
 
 
 @pytest.mark.parametrize("name", GATES)
 def test_removing_a_gate_is_found(name, monkeypatch):
-    function, gate, replacement, invariant = GATES[name]
+    function, gate, replacement, invariant, *focus = GATES[name]
     source = textwrap.dedent(inspect.getsource(function))
     assert source.count(gate) == 1
     namespace = dict(vars(sys.modules[function.__module__]))
     exec(source.replace(gate, replacement), namespace)
     monkeypatch.setattr(function, "__code__", namespace[function.__name__].__code__)
-    assert finds(invariant)
+    assert finds(invariant, *focus)
 
 
 def test_removing_compare_and_set_is_found(monkeypatch):

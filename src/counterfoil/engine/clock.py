@@ -36,9 +36,12 @@ class Clock:
         self._note = (name := boot()) and f"clock:{name}"
         self._settings = after_reading([], wall(), uptime())
         self._stored: list[ClockSetting] | None = None
+        self._has_learned = False
 
     def now_for(self, stamp: float) -> float:
         """The time to compare `stamp` with, to learn how long ago it was."""
+        if not self._has_learned:  # The ledger has yet to say whether the clock has jumped.
+            return stamp
         wall, uptime_s = self.now(), self._uptime()
         self._settings = after_reading(self._settings, wall, uptime_s)
         return now_by_clock_of(stamp, self._settings, wall, uptime_s)
@@ -47,8 +50,15 @@ class Clock:
         """By whichever setting is furthest behind. Nothing is pruned by a later time than this."""
         return self.now_for(float("-inf"))
 
+    @property
+    def is_shared(self) -> bool:
+        return not self._note or self._stored is not None
+
     def learn(self, notes: dict[str, str]) -> None:
-        """At the start, take over what earlier processes on this machine have seen."""
+        """Once, take over what earlier processes on this machine have seen."""
+        if self._has_learned:
+            return
+        self._has_learned = True
         with suppress(KeyError, ValueError, msgspec.MsgspecError):
             self._stored = msgspec.json.decode(notes[self._note or ""], type=list[ClockSetting])
             self._settings = after_reading(self._stored, self.now(), self._uptime())
@@ -56,6 +66,6 @@ class Clock:
     async def share(self, ledger: Ledger) -> None:
         """Leave what this process has seen for later ones, if it is news."""
         settings = self._settings = after_reading(self._settings, self.now(), self._uptime())
-        if self._note and settings is not self._stored:
+        if self._has_learned and self._note and settings is not self._stored:
             await ledger.set_note(self._note, msgspec.json.encode(settings).decode())
             self._stored = settings

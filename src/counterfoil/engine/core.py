@@ -58,7 +58,7 @@ class Core:
         self.loop = asyncio.get_running_loop()
         self.journal = Journal(ledger, observers)
         self.servers: dict[Server, None] = {}
-        self.destinations = Destinations(ledger, clock.now, self.servers)
+        self.destinations = Destinations(ledger, clock, self.servers)
         self.missed: set[str] = set()
         """Fingerprints whose answer did not arrive, where the ledger may not say so yet."""
         self.in_doubt: dict[tuple[str, str], object] = {}

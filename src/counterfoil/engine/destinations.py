@@ -6,13 +6,14 @@ these notes say under which other digests the same call may be recorded.
 
 import asyncio
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
 import msgspec
 
 from counterfoil import rawjson
+from counterfoil.engine.clock import Clock
 from counterfoil.engine.journal import Record
 from counterfoil.engine.payloads import to_store
 from counterfoil.engine.server import Server
@@ -52,15 +53,15 @@ def origin_note(scope: str) -> str:
 
 
 class Destinations:
-    def __init__(self, ledger: Ledger, now: Callable[[], float], servers: Iterable[Server]) -> None:
+    def __init__(self, ledger: Ledger, clock: Clock, servers: Iterable[Server]) -> None:
         self.known = KnownDestinations()
-        self._ledger, self._now, self._servers = ledger, now, servers
+        self._ledger, self._clock, self._servers = ledger, clock, servers
         self._notes: dict[str, str] | None = None
         self._comparisons: dict[tuple[str, str, str], tuple[Policy, Comparison]] = {}
         self._secret: bytes | None = None
         self._veils: bool | None = None
         """Whether new digests hide redacted values. None until a call has needed to know."""
-        self._written: set[str] = set()
+        self._origins_written: set[str] = set()
         self._turn = asyncio.Lock()
 
     def sameness(self, server: Server, earlier: Operation) -> Sameness | None:
@@ -72,7 +73,7 @@ class Destinations:
         earlier, here = record.operation, server.destination(record.operation.tool)
         changed = changes(self.known.by_id.get(destination_id(earlier)), here)
         detail = storable(", ".join(changed))
-        record.add(Evidence(Fact.TOLD, self._now(), detail=detail, destination=here.id))
+        record.add(Evidence(Fact.TOLD, self._clock.now(), detail=detail, destination=here.id))
         return destination_question(earlier, changed, is_function=FUNCTION_FILE in here.settings)
 
     def ready(self, server: Server, tool: str, caller: Caller, policy: Policy) -> Comparison | None:
@@ -84,6 +85,8 @@ class Destinations:
         if self._notes is None or self._news(server, tool, caller, policy):
             return None
         if policy.redact and self._veils is None:
+            return None
+        if server.destination(tool).project and not self._clock.is_shared:
             return None
         if len(self._comparisons) >= _MAX_CACHED:
             self._comparisons.clear()
@@ -116,6 +119,7 @@ class Destinations:
             if self.ready(server, tool, caller, policy) is not None:
                 return
             await self.load()
+            await self._clock.share(self._ledger)
             if policy.redact and self._veils is None:
                 self._secret = await self._ledger.secret(create=True)
                 self._veils = self._secret is not None and not await self._release_is_in_use()
@@ -136,8 +140,10 @@ class Destinations:
         if self._notes is None or await self._ledger.note(_EDITION) != self._notes.get(_EDITION):
             await self.load()
 
-    async def load(self) -> dict[str, str]:
-        self._notes = notes = await self._ledger.notes()
+    async def load(self) -> None:
+        self._secret = self._secret or await self._ledger.secret(create=False)
+        self._notes = await self._ledger.notes()
+        self._clock.learn(self._notes)
         found: list[tuple[float, Destination]] = []
         for text in self._under(_DESTINATION).values():
             with suppress(msgspec.MsgspecError):  # A damaged note is written anew by its next call.
@@ -148,9 +154,7 @@ class Destinations:
         }
         in_order = [each for _, each in sorted(found, key=lambda pair: pair[0])]
         self.known = KnownDestinations(in_order, verdicts)
-        self._secret = self._secret or await self._ledger.secret(create=False)
         self._comparisons.clear()
-        return notes
 
     def _news(self, server: Server, tool: str, caller: Caller, policy: Policy) -> dict[str, str]:
         """The notes that the ledger lacks. A server of one session only leaves none."""
@@ -159,7 +163,7 @@ class Destinations:
             notes[origin_note(server.scope(caller.principal))] = server.origin
         if here.project and here not in self.known.destinations:
             name = f"{_DESTINATION}{here.id}:{digest(rawjson.dumps(here.project))[:10]}"
-            notes[name] = rawjson.dumps([self._now(), here]).decode()
+            notes[name] = rawjson.dumps([self._clock.now(), here]).decode()
             attached = {each.name for each in self._servers} - {server.name}
             for other in self.known.undecided_with(here):
                 if is_evidently_same(here, other, side_by_side=other.server in attached):
@@ -172,13 +176,14 @@ class Destinations:
         return {
             name: text
             for name, text in notes.items()
-            if stored.get(name) != text and name not in self._written
+            if stored.get(name) != text and name not in self._origins_written
         }
 
     async def _write(self, notes: dict[str, str]) -> None:
         for name, text in notes.items():
             await self._ledger.set_note(name, text)
-            self._written.add(name)
+            if name.startswith(_ORIGIN):
+                self._origins_written.add(name)
         if any(not name.startswith(_ORIGIN) for name in notes):
             await self._ledger.set_note(_EDITION, os.urandom(8).hex())
             await self.load()
@@ -198,7 +203,7 @@ class Destinations:
         return any(
             each.fingerprint
             and each.destination is None
-            and self._now() - each.created_at < REPLAY_WITHIN_S
+            and self._clock.now() - each.created_at < REPLAY_WITHIN_S
             for each in await self._ledger.select(Query())
         )
 

@@ -76,7 +76,7 @@ class Engine(Decisions):
         try:
             # A ledger that cannot be written can still be read, and refuses each write by itself.
             with suppress(LedgerError):
-                engine._core.clock.learn(await engine._core.destinations.load())
+                await engine._core.destinations.load()
                 await engine._recovery.sweep()
         except BaseException:
             await engine.close()

@@ -40,9 +40,11 @@ def recipe_for(policy: ServerPolicy, signs: ServerSigns | None) -> "Recipe | Non
 
 def server_reply(reply: Reply) -> ServerReply:
     try:
-        return ServerReply(rawjson.loads(reply.body), rpc_error=reply.kind == "rpc_error")
+        said = ServerReply(rawjson.loads(reply.body), rpc_error=reply.kind == "rpc_error")
     except ValueError:
-        return ServerReply({"isError": reply.is_error})
+        said = ServerReply({})
+    said.error = reply.is_error  # The result of a failed task need not have `isError`.
+    return said
 
 
 class Guide:
