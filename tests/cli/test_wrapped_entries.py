@@ -133,9 +133,8 @@ async def test_a_remote_entrys_secrets_arrive_and_are_on_no_command_line(run, tm
             )
             run("wrap", file, "--ledger", ledger)
             entry = tomllib.loads(file.read_text())["mcp_servers"]["api"]
-            entry["env"] |= {
-                key: {"T": "SECRET1", "K": "SECRET2"}[key] for key in entry["env_vars"]
-            }
+            shell = {"T": "SECRET1", "K": "SECRET2"}
+            entry["env"] |= {key: shell[key] for key in entry["env_vars"] if key in shell}
         async with started(entry, tmp_path) as gateway:
             seen = json.loads(text_of(await gateway.call("echo")))
             assert "SECRET" not in str(psutil.Process(gateway.process.pid).cmdline())

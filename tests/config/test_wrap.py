@@ -198,7 +198,7 @@ def test_permissions_and_links_are_kept_and_the_backup_is_private(write, tmp_pat
 def test_a_whole_command_line_with_empty_args_is_wrapped_and_comes_back(write, name, content):
     file = write(name, content)
     wrap(file)
-    (entry,) = next(iter(data_of(file).values())).values()
+    (entry,) = [*data_of(file).values()][-1].values()
     wrapping, start = parse_wrapping(words := [entry["command"], *entry["args"]])
     server = load_wrapped(wrapping, words[start:]).servers["a"]
     assert (server.endpoint.command, server.endpoint.args) == ("npx", ("@playwright/mcp",))

@@ -22,6 +22,7 @@ _OPTIONS = (
     config_option(required=False),
     click.option("--server", metavar="NAME", help="Serve only this one, or name the COMMAND."),
     click.option("--env", hidden=True, multiple=True),
+    click.option("--own-env", hidden=True, multiple=True),
     click.option("--remote", hidden=True, type=click.Choice(get_args(Transport))),
     click.option("--header", "headers", hidden=True, multiple=True),
     click.option("--bearer-env", hidden=True),
@@ -39,6 +40,7 @@ def served_config_options(serve: Callable[..., Any]) -> Callable[..., Any]:
         config_files: tuple[Path, ...],
         server: str | None,
         env: tuple[str, ...],
+        own_env: tuple[str, ...],
         remote: Transport | None,
         headers: tuple[str, ...],
         bearer_env: str | None,
@@ -57,10 +59,14 @@ def served_config_options(serve: Callable[..., Any]) -> Callable[..., Any]:
             server=server or "",
             config_files=tuple(map(str, config_files)),
             env=split_names(env),
+            own_env=split_names(own_env),
             remote=remote,
             headers=headers,
             bearer_env=bearer_env,
         )
+        for name in wrapping.own_env:
+            if os.environ.get(name) == "":  # An empty SSL_CERT_FILE would trust nobody.
+                del os.environ[name]
 
         def read_config() -> Config:
             if is_wrapped:

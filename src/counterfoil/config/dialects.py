@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from pathlib import Path
 
-from counterfoil.config.documents import Document, Place
+from counterfoil.config.documents import Document, Place, is_yaml
 
 POLICY_KEY = "counterfoil"
 URL_KEYS = ("httpUrl", "serverUrl", "url")
@@ -18,9 +18,11 @@ class Dialect(StrEnum):
     COMMON = "common"
     CLAUDE_DESKTOP = "Claude Desktop"
     CODEX = "Codex"
+    CONTINUE = "Continue"
     COPILOT = "Copilot CLI"
     CURSOR = "Cursor"
     GEMINI = "Gemini CLI"
+    OPENCODE = "OpenCode"
     VS_CODE = "VS Code"
     WINDSURF = "Windsurf"
     RESOLVED = "resolved"
@@ -33,6 +35,7 @@ _BY_FOLDER = {
     ".gemini": Dialect.GEMINI,
     ".copilot": Dialect.COPILOT,
     ".github": Dialect.COPILOT,
+    ".continue": Dialect.CONTINUE,
     ".codex": Dialect.CODEX,
     "windsurf": Dialect.WINDSURF,
 }
@@ -56,6 +59,10 @@ def dialect_of(document: Document) -> Dialect:
     root, path = document.root, document.path
     if root["mcp_servers"].given:
         return Dialect.CODEX
+    if _opencode_entries(document):
+        return Dialect.OPENCODE
+    if is_yaml(path):
+        return Dialect.CONTINUE
     if root["servers"].given or root["mcp"]["servers"].given or root["mcp.servers"].given:
         return Dialect.VS_CODE
     if path and (known := _BY_NAME.get(path.name) or _BY_FOLDER.get(path.parent.name)):
@@ -118,7 +125,8 @@ def has_server_key(document: Document) -> bool:
 
 
 def looks_like_entry(place: Place) -> bool:
-    return any(isinstance(place[key].value, str) for key in ("command", *URL_KEYS))
+    has_text = any(isinstance(place[key].value, str) for key in ("command", *URL_KEYS))
+    return has_text or isinstance(place["command"].value, list)
 
 
 def _flag(place: Place) -> bool | None:
@@ -134,13 +142,26 @@ def _server_maps(document: Document) -> list[Place]:
 def _shared_entries(document: Document) -> Iterator[tuple[str, Place]]:
     maps = [place for place in _server_maps(document) if place.given]
     for place in maps:
-        yield from (member for member in place.members() if not _is_comment(*member))
+        if isinstance(place.value, list) and is_yaml(document.path):
+            # A block that Continue `uses` is on its hub.
+            entries = (entry for entry in place.elements() if not entry["uses"].given)
+            yield from ((entry["name"].text(), entry) for entry in entries)
+        else:
+            yield from (member for member in place.members() if not _is_comment(*member))
+    yield from _opencode_entries(document)
     members = dict(document.root.members())
     if not maps and any(map(looks_like_entry, members.values())):
         for name, place in members.items():
             is_policy = name == POLICY_KEY and not looks_like_entry(place)
             if isinstance(place.value, Mapping) and not is_policy:
                 yield name, place
+
+
+def _opencode_entries(document: Document) -> list[tuple[str, Place]]:
+    """Other clients keep settings under this key."""
+    section = document.root["mcp"]
+    members = section.members() if isinstance(section.value, Mapping) else ()
+    return [(name, place) for name, place in members if looks_like_entry(place)]
 
 
 def _is_comment(name: str, place: Place) -> bool:

@@ -1,4 +1,4 @@
-"""A parsed config, in JSON, TOML or memory, and places in it that errors can point at."""
+"""A parsed config, in JSON, TOML, YAML or memory, and places in it that errors can point at."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -132,22 +132,45 @@ class Place(msgspec.Struct, frozen=True):
         return ConfigError(f"{self.describe()}: {problem}")
 
 
+def is_yaml(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() in (".yaml", ".yml")
+
+
 def read_document(path: Path) -> Document:
     return parse_document(read_text(path).text, path)
 
 
 def parse_document(text: str, path: Path) -> Document:
     suffix = path.suffix.lower()
-    if suffix == ".toml" or (suffix not in (".json", ".jsonc") and _TOML_START.match(text)):
+    is_named = suffix in (".json", ".jsonc") or is_yaml(path)
+    if suffix == ".toml" or (not is_named and _TOML_START.match(text)):
         return Document(_parse_toml(text, path), path, text)
     if jsonc.skip_blank(text, 0) == len(text):
         raise ConfigError(f'{path}: the file is empty. Add your servers under "mcpServers".')
+    if is_yaml(path):
+        return Document(_parse_yaml(text, path), path, text)
     try:
         tree = jsonc.parse(text)
     except jsonc.JsonError as error:
         line, column = position_of(text, error.offset)
         raise ConfigError(f"{path}:{line}:{column}: {error}") from None
     return Document(tree.value, path, text, tree)
+
+
+def _parse_yaml(text: str, path: Path) -> object:
+    """By YAML 1.2, as Continue reads it: `no` and `on` are words."""
+    from ruamel.yaml import YAML, YAMLError
+
+    try:
+        return YAML(typ="safe", pure=True).load(text.lstrip("\ufeff"))
+    except RecursionError:
+        raise ConfigError(f"{path}: values nest too deeply to be read") from None
+    except (YAMLError, ValueError, TypeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}:{mark.line + 1}:{mark.column + 1}" if mark else path
+        # What follows a double quote is a value, which may be secret.
+        problem = str(getattr(error, "problem", None) or "a value cannot be read").split('"')[0]
+        raise ConfigError(f"{where}: not valid YAML: {problem.strip()}") from None
 
 
 def _parse_toml(text: str, path: Path) -> dict[str, Any]:

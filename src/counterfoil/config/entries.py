@@ -30,7 +30,7 @@ _REMOTE_TYPES: dict[str, Transport] = {
     "remote": "auto",
     "sse": "sse",
 }
-_IN_MILLISECONDS = (Dialect.COPILOT, Dialect.GEMINI, Dialect.RESOLVED)
+_IN_MILLISECONDS = (Dialect.COPILOT, Dialect.GEMINI, Dialect.OPENCODE, Dialect.RESOLVED)
 # Cline and Roo Code count in seconds, up to an hour. Kiro has their keys, and milliseconds.
 _MOST_SECONDS = 3600
 
@@ -97,8 +97,14 @@ def transport_of(entry: Place, dialect: Dialect) -> Transport:
 def command_words(entry: Place) -> list[Place]:
     """The program and its arguments."""
     if isinstance(entry["command"].value, list | tuple):
-        raise entry["command"].error('expected only the program here, and the rest in "args"')
+        if entry["args"].given or not entry["command"].value:
+            raise entry["command"].error('expected only the program here, and the rest in "args"')
+        return entry["command"].elements()
     return [entry["command"], *entry["args"].elements()]
+
+
+def variables_of(entry: Place) -> Place:
+    return entry.first("env", "environment")
 
 
 def forwarded_names(entry: Place) -> list[str]:
@@ -130,10 +136,14 @@ def _type_of(entry: Place) -> str | None:
 
 def _read_local(name: str, entry: Place, variables: Variables, notes: list[str]) -> ServerConfig:
     env: dict[str, str | None] = {**read_env_file(entry, variables)}
-    env.update({key: os.environ[key] for key in forwarded_names(entry) if key in os.environ})
-    for key, place in entry["env"].members():
+    written = parse_wrapping([place.value for place in command_words(entry)])
+    forwarded = (
+        key for key in forwarded_names(entry) if not written or key not in written[0].own_env
+    )
+    env.update({key: os.environ[key] for key in forwarded if key in os.environ})
+    for key, place in variables_of(entry).members():
         if not re.fullmatch("[^=\0\ud800-\udfff]+", key):
-            raise entry["env"].error("a variable's name is empty or has '=' in it")
+            raise variables_of(entry).error("a variable's name is empty or has '=' in it")
         env[key] = variables.text(place) if place.given else None
     words = [variables.text(place, own_names=env) for place in command_words(entry)]
     if not words[0].strip():

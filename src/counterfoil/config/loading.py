@@ -263,7 +263,7 @@ def _check_top_level(document: Document) -> None:
     if dialects.looks_like_entry(root):
         raise root.error('this is one entry. Put it in {"mcpServers": {"a-name": ...}}')
     raise root.error(
-        'found no servers and no policy. Expected "mcpServers", "servers", "mcp_servers" or'
+        'found no servers and no policy. Expected "mcpServers", "servers", "mcp", "mcp_servers" or'
         f' "{POLICY_KEY}" at the top level'
     )
 

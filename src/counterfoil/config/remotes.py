@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from counterfoil.config.dialects import URL_KEYS
+from counterfoil.config.dialects import URL_KEYS, Dialect
 from counterfoil.config.documents import Place
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.model import Credentials, ServerConfig, Transport
@@ -53,8 +53,11 @@ def checked(endpoint: HttpEndpoint) -> HttpEndpoint:
 
 
 def _read_headers(entry: Place, variables: Variables) -> dict[str, str]:
-    written = entry.first("headers", "http_headers")
+    in_options = entry["requestOptions"]["headers"]
+    written = in_options if in_options.given else entry.first("headers", "http_headers")
     headers = {name: variables.text(place).strip() for name, place in written.members()}
+    if variables.dialect is Dialect.CONTINUE and entry["apiKey"].given:
+        headers.setdefault("Authorization", f"Bearer {variables.text(entry['apiKey'])}")
     for name, place in entry["env_http_headers"].members():
         if value := os.environ.get(place.text()):
             headers[name] = value

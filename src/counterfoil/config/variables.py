@@ -7,10 +7,13 @@ from pathlib import Path
 
 from counterfoil.config.dialects import Dialect, project_of
 from counterfoil.config.documents import Document, Place
+from counterfoil.config.env_files import parse_env_file
 from counterfoil.config.errors import MissingInputError
 from counterfoil.config.text import read_text
 
 _VARIABLE = re.compile(r"\$\{(?P<braced>[^{}]*+)\}|\$(?P<bare>[A-Za-z_][A-Za-z0-9_]*)")
+_OPENCODE_VARIABLE = re.compile(r"\{(env|file):([^{}]++)\}")
+_CONTINUE_SECRET = re.compile(r"\$\{\{\s*secrets\.([\w.-]++)\s*\}\}")
 _NAME_AND_DEFAULT = re.compile(r"([A-Za-z_][A-Za-z0-9_()]*)(?::-(.*))?", re.DOTALL)
 _EDITOR_ONLY = ("command", "config", "workspaceFolder")
 
@@ -51,7 +54,11 @@ class Variables:
     def text(self, place: Place, own_names: Collection[str] = ()) -> str:
         """The text at a place, expanded. A server may expand its `own_names` for itself."""
         text = _scalar_text(place)
-        if self.dialect not in _WITHOUT_VARIABLES:
+        if self.dialect is Dialect.OPENCODE:
+            text = _OPENCODE_VARIABLE.sub(lambda found: self._for_opencode(found, place), text)
+        elif self.dialect is Dialect.CONTINUE:
+            text = _CONTINUE_SECRET.sub(lambda found: self._secret(found[1], place), text)
+        elif self.dialect not in _WITHOUT_VARIABLES:
             text = _VARIABLE.sub(lambda found: self._expand(found, place, own_names), text)
         if re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
             raise place.error("holds a NUL or half of a surrogate pair; remove it")
@@ -111,6 +118,23 @@ class Variables:
                 " on this file so that the editor fills it in"
             )
         return found[0]
+
+    def _for_opencode(self, found: re.Match[str], place: Place) -> str:
+        kind, name = found.groups()
+        if kind == "env":
+            return os.environ.get(name, "")
+        return self.file_text(self._locate(name), place).strip()
+
+    def _secret(self, name: str, place: Place) -> str:
+        """From the `.env` files in which Continue looks, and then the environment."""
+        project = self.project or self.directory
+        for path in (project / ".env", project / ".continue/.env", Path.home() / ".continue/.env"):
+            secrets = parse_env_file(self.file_text(path, place), path) if path.is_file() else {}
+            if name in secrets:
+                return secrets[name]
+        if name not in os.environ:
+            raise place.error(f"the secret {name} is not set. Add it to ~/.continue/.env")
+        return os.environ[name]
 
     def _input(self, name: str, place: Place) -> str:
         variable = variable_name("COUNTERFOIL_INPUT_", name)

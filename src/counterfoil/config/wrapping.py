@@ -33,12 +33,17 @@ class Wrapping(msgspec.Struct, frozen=True, kw_only=True):
     ledger: str | None = None
     env: tuple[str, ...] = ()
     """The variables that the entry configures, as opposed to those that happen to be set."""
+    own_env: tuple[str, ...] = ()
+    """The variables that the entry passes on for the gateway alone. An empty one is not set."""
     remote: Transport | None = None
     headers: tuple[str, ...] = ()
     """`Name`, whose value is in `header_variable(Name)`, or `Name=VARIABLE`."""
     bearer_env: str | None = None
     was: str | None = None
-    """For the way back: how the entry spelt its URL's key and its type, or `args` if empty."""
+    """For the way back: how the entry spelt its URL's key, its type and `oauth: false`.
+
+    For a local entry it is `args` if those were an empty list.
+    """
 
     def arguments(self) -> list[str]:
         """From `serve` up to the server's own command, if it has one."""
@@ -47,6 +52,7 @@ class Wrapping(msgspec.Struct, frozen=True, kw_only=True):
             *(("--config", file) for file in self.config_files),
             ("--ledger", self.ledger),
             ("--env", ",".join(self.env)),
+            ("--own-env", ",".join(self.own_env)),
             ("--remote", self.remote),
             *(("--header", header) for header in self.headers),
             ("--bearer-env", self.bearer_env),
@@ -62,7 +68,13 @@ class Wrapping(msgspec.Struct, frozen=True, kw_only=True):
         if self.remote is None:
             env = {name: environment[name] for name in self.env if name in environment}
             program, *arguments = program_and_arguments(command, cwd)
-            local = StdioEndpoint(command=program, args=tuple(arguments), env=env, cwd=str(cwd))
+            local = StdioEndpoint(
+                command=program,
+                args=tuple(arguments),
+                env=env,
+                cwd=str(cwd),
+                withheld=frozenset(self.own_env),
+            )
             return ServerConfig(name=self.server, endpoint=local)
 
         def value_of(variable: str) -> str:
@@ -127,6 +139,7 @@ def parse_wrapping(words: Sequence[object]) -> tuple[Wrapping, int] | None:
         config_files=tuple(found.get("--config", ())),
         ledger=last.get("--ledger"),
         env=split_names(found.get("--env", ())),
+        own_env=split_names(found.get("--own-env", ())),
         remote=remote,
         headers=tuple(found.get("--header", ())),
         bearer_env=last.get("--bearer-env"),

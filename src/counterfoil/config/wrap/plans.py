@@ -11,18 +11,19 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from counterfoil.clients import profile_named
 from counterfoil.config import dialects
 from counterfoil.config.commands import program_and_arguments
-from counterfoil.config.documents import Place, parse_document
+from counterfoil.config.documents import Document, Place, is_yaml, parse_document
 from counterfoil.config.entries import command_words
 from counterfoil.config.errors import ConfigError
-from counterfoil.config.text import TextFile, read_text
+from counterfoil.config.text import TextFile, line_end_of, read_text
 from counterfoil.config.variables import Variables
 from counterfoil.config.wrap.editors import Edit, edited
 from counterfoil.config.wrap.entries import (
-    launcher_for,
-    name_new_variables,
+    own_launcher,
     unwrap_entry,
+    update_entry,
     wrap_entry,
 )
 from counterfoil.config.wrap.policy_file import new_policy, policy_path, with_presets
@@ -46,6 +47,11 @@ class WrapPlan:
         self.path = path.absolute()
         self.policy_path = policy_path(self.path)
         self.changes: list[EntryChange] = []
+        if is_yaml(path):
+            raise ConfigError(
+                f"{path}: `wrap` does not edit YAML. Move its servers to another file, and give it"
+                " one entry that runs `counterfoil serve --config THAT_FILE`."
+            )
         self._file = read_text(self.path)
         self._document = parse_document(self._file.text, self.path)
         self._dialect = dialects.dialect_of(self._document)
@@ -98,9 +104,9 @@ class WrapPlan:
 
     def text(self) -> str:
         """The config as it would be written."""
-        text = edited(self._document, self._edits)
-        parse_document(text, self.path)
-        return text
+        document = parse_document(edited(self._document, self._edits), self.path)
+        setting = profile_named(self._dialect).wait_for_servers
+        return _with_setting(document, setting) if setting and not document.tree else document.text
 
     def carry_out(self) -> Path:
         """Write the policy, a backup and the config, each whole or not at all. Gives the backup."""
@@ -126,15 +132,15 @@ class WrapPlan:
         words = [place.value for place in command_words(entry)]
         variables = Variables(self._document, self._dialect, Path.cwd(), [])
         if wrapped := parse_wrapping(words):
-            if (update := name_new_variables(entry, wrapped[0], variables)) is None:
+            if (update := update_entry(entry, wrapped[0], launcher, variables)) is None:
                 return EntryChange(name, "unchanged", "it is already wrapped")
-            self._edits.append((entry, update))
-            return EntryChange(name, "updated", "it has new variables")
+            self._edits.append((entry, update[0]))
+            return EntryChange(name, "updated", update[1])
         if serve_position(words) is not None:
             return EntryChange(name, "unchanged", "it starts counterfoil itself")
         if not name or "${" in name:
             raise entry.error("give the server a plain name")
-        edit = wrap_entry(entry, wrapping, launcher or launcher_for(entry), variables)
+        edit = wrap_entry(entry, wrapping, launcher or own_launcher(), variables)
         self._edits.append((entry, edit))
         credentials = ("headers", "http_headers", "env_http_headers", "bearer_token_env_var")
         signed_in = entry.first("command", "headersHelper", *credentials).given
@@ -161,6 +167,24 @@ class WrapPlan:
             if backup.is_file() and backup.read_bytes() == content:
                 return backup
             number += 1
+
+
+def _is_wrapped(entry: Place) -> bool:
+    with suppress(ConfigError):
+        return parse_wrapping([place.value for place in command_words(entry)]) is not None
+    return False
+
+
+def _with_setting(document: Document, setting: str) -> str:
+    """The TOML, with this top-level setting for as long as an entry is wrapped."""
+    text = document.text
+    line = f"{setting} # added by counterfoil{line_end_of(text)}"
+    if not any(_is_wrapped(entry) for _, entry in dialects.all_entries(document)):
+        return text.replace(line, "")
+    if document.root[setting.split()[0]].given:
+        return text
+    schema = text.splitlines(keepends=True)[0] if text.startswith("#:schema") else ""
+    return schema + line + text.removeprefix(schema)
 
 
 def _replace_file(path: Path, content: bytes) -> None:
