@@ -14,6 +14,7 @@ from rich.text import Text
 from counterfoil import rawjson
 from counterfoil.app.assembly import build_server
 from counterfoil.cli.exits import Exit
+from counterfoil.cli.loop import run_loop
 from counterfoil.cli.options import config_option, json_option, log_options
 from counterfoil.cli.terminal import headings, plain, show, show_table
 from counterfoil.config.errors import ConfigError
@@ -100,7 +101,7 @@ def check(
                 rawjson.dumps(ConfigReport(ok=False, findings=[Finding("error", str(error))]))
             )
         raise
-    report = asyncio.run(_examine(config, None if no_start else timeout))
+    report = run_loop(_examine(config, None if no_start else timeout))
     if as_json:
         click.echo(rawjson.dumps(report))
     else:

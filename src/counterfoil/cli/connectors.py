@@ -16,6 +16,7 @@ import click
 from msgspec.structs import replace
 
 from counterfoil.cli.inert import inert
+from counterfoil.cli.loop import run_loop
 from counterfoil.cli.options import config_option, json_option, log_options
 from counterfoil.config.loading import load
 from counterfoil.connectors.catalog import load_catalog
@@ -116,7 +117,7 @@ def list_command(
     config_files: Sequence[Path], catalog: str | None, account: str | None, as_json: bool
 ) -> None:
     """Show remote servers and catalog connectors, and which are connected."""
-    rows = asyncio.run(_rows(_Services(config_files, catalog, account)))
+    rows = run_loop(_rows(_Services(config_files, catalog, account)))
     if as_json:
         click.echo(json.dumps(rows, indent=2))
     elif rows:
@@ -137,7 +138,7 @@ def connect(
     no_browser: bool,
 ) -> None:
     """Give consent in a browser, and store the tokens encrypted."""
-    asyncio.run(_connect(_Services(config_files, catalog, account), name, no_browser))
+    run_loop(_connect(_Services(config_files, catalog, account), name, no_browser))
 
 
 @connectors.command()
@@ -147,7 +148,7 @@ def disconnect(
     name: str, config_files: Sequence[Path], catalog: str | None, account: str | None
 ) -> None:
     """Delete the tokens, and have them revoked."""
-    asyncio.run(_disconnect(_Services(config_files, catalog, account), name))
+    run_loop(_disconnect(_Services(config_files, catalog, account), name))
 
 
 async def _rows(services: _Services) -> list[dict[str, str | None]]:

@@ -16,6 +16,7 @@ import click
 
 from counterfoil.cli.exits import Exit
 from counterfoil.cli.inert import inert
+from counterfoil.cli.loop import run_loop
 from counterfoil.cli.options import ledger_option
 from counterfoil.cli.progress import progress, with_progress
 from counterfoil.config.text import read_lines
@@ -222,7 +223,7 @@ def _run_on(
         async with _opened(location, create=create) as opened:
             await work(opened)
 
-    asyncio.run(run())
+    run_loop(run())
 
 
 @asynccontextmanager

@@ -1,10 +1,10 @@
 """What every `ops` command does first: open an existing ledger."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from functools import wraps
 from typing import Any
 
+from counterfoil.cli.loop import run_loop
 from counterfoil.cli.options import json_option, ledger_option, log_options
 from counterfoil.engine import Engine, OperationError, Settings, standing_release
 from counterfoil.ledger.interface import History
@@ -34,7 +34,7 @@ def with_engine(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     @wraps(command)
     def start(ledger: str | None, **options: Any) -> None:
         with tracing_from_environment():
-            asyncio.run(run(ledger, options))
+            run_loop(run(ledger, options))
 
     return start
 
