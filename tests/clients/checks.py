@@ -1,10 +1,25 @@
 """What must hold in every client. Each has a file of its own, so that workers share them out."""
 
+import psutil
 import pytest
 
 from tests.clients import scenarios
+from tests.clients.model import URL
 from tests.clients.rig import Rig
 from tests.support.upstream import eventually
+
+PROXY = "http://ann:secret@127.0.0.1:9"
+
+
+async def variables_for_a_url(rig, **of_the_shell):
+    """What the client gives to the gateway of a wrapped URL, which is its own model's here."""
+    rig.environment |= of_the_shell | {"NO_PROXY": "127.0.0.1"}
+    rig.setup.servers["api"] = {"url": f"{URL}/mcp"}
+    await rig.configure()
+    agent = await rig.start()
+    await agent.turn()
+    children = psutil.Process(agent.process.pid).children(recursive=True)
+    return next(child.environ() for child in children if "serve" in child.cmdline())
 
 
 class EveryClient:

@@ -24,6 +24,7 @@ DEFAULTS = {
     "capabilities": {"tools": {"listChanged": True}, "resources": {}, "logging": {}},
     "page_size": 1000,
     "scripts": {},  # by tool name, or by method for any other request
+    "start_seconds": 0,  # before it reads anything
     "stubborn": False,  # ignore SIGTERM and the end of stdin
     "framing": "sse",  # over HTTP: "json", "sse", "resumable", or "legacy_sse" for 2024-11-05
     "token": None,  # the bearer token that HTTP requests need
@@ -226,6 +227,7 @@ def serve_stdio():
 
 if __name__ == "__main__":
     record("started")
+    time.sleep(settings()["start_seconds"])
     if "--http" in sys.argv:
         import raw_server_http
 

@@ -1,7 +1,15 @@
 """The commands. Each lives in the module of its name and is imported only when it runs."""
 
+import sys
+
 
 def main() -> None:
+    quick_start = None
+    if sys.argv[1:2] == ["serve"]:
+        from counterfoil.gateway.quick_start import QuickStart
+
+        quick_start = QuickStart(sys.argv[1:])
+        quick_start.answer_stdin()
     from counterfoil.cli.root import root
 
-    root(prog_name="counterfoil")
+    root(prog_name="counterfoil", obj=quick_start)

@@ -1,15 +1,16 @@
 """`counterfoil serve`: the MCP gateway, on stdio or over HTTP."""
 
-import asyncio
 import gc
 import sys
 from collections.abc import Callable
 
 import click
 
+from counterfoil.cli.loop import run_loop
 from counterfoil.cli.options import ledger_option, log_options
 from counterfoil.cli.served_config import served_config_options
 from counterfoil.config.loading import Config
+from counterfoil.gateway.quick_start import QuickStart
 from counterfoil.gateway.service import Door, Service
 from counterfoil.gateway.stdio import StdioDoor
 from counterfoil.telemetry.environment import tracing_from_environment
@@ -31,32 +32,31 @@ SWITCH_SECONDS = 0.00005
     help="Serve at /mcp on this address, not on stdio. Without a host it is 127.0.0.1.",
 )
 @log_options()
-def serve(read_config: Callable[[], Config], ledger: str | None, address: str | None) -> None:
+@click.pass_obj
+def serve(
+    quick_start: QuickStart | None,
+    read_config: Callable[[], Config],
+    ledger: str | None,
+    address: str | None,
+) -> None:
     """Serve the tools of your MCP servers, recording every call.
 
     The config is read again when its files change, and on SIGHUP. SIGTERM, SIGINT and the end of
     stdin let calls in flight finish for a while, and record those that do not.
     """
-    door = _door(address)
+    quick_start = quick_start or QuickStart(sys.argv[1:])
+    door = _door(address, quick_start)
     config = read_config()
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS)
     sys.setswitchinterval(SWITCH_SECONDS)
-    with tracing_from_environment(), asyncio.Runner(loop_factory=_new_loop) as runner:
-        runner.run(Service(door, read_config).run(config, ledger))
+    with tracing_from_environment():
+        run_loop(Service(door, read_config, quick_start.remembered).run(config, ledger))
 
 
-def _door(address: str | None) -> Door:
+def _door(address: str | None, quick_start: QuickStart) -> Door:
     if address is None:
-        return StdioDoor(claim_stdio())
+        return StdioDoor(claim_stdio(), quick_start)
     from counterfoil.gateway.http.door import HttpDoor
 
     return HttpDoor(address)
-
-
-def _new_loop() -> asyncio.AbstractEventLoop:
-    try:
-        import uvloop
-    except ImportError:
-        return asyncio.new_event_loop()
-    return uvloop.new_event_loop()

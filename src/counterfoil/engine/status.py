@@ -17,7 +17,8 @@ from counterfoil.operations.ids import first_id_at
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.repeats import REPLAY_WITHIN_S
 from counterfoil.presentation.answers import Answer, Verdict
-from counterfoil.presentation.results import OPERATION_META, text_for_model
+from counterfoil.presentation.results import text_for_model
+from counterfoil.protocols.mcp.names import OPERATION_META
 from counterfoil.sources.interface import Reply
 
 # A model reads the list, so it is kept to what fits comfortably in its context.

@@ -36,6 +36,10 @@ class Offer(msgspec.Struct, frozen=True):
     tool: Tool | None = None
 
 
+class _LateError(SourceError):
+    """The server has neither listed its tools nor failed."""
+
+
 class _Deferred:
     """A call that needs some work before the engine can take it, or that is answered here."""
 
@@ -68,7 +72,7 @@ class Toolbox:
         self.failures: dict[str, SourceError] = {}
         """Why a server's tools were missing from the latest listing, by its name."""
         self.on_late_tools: Callable[[], None] | None = None
-        """Called when a server that a listing did not wait for has come up."""
+        """Called when a server that a listing did not wait for has come up, or has failed to."""
         self.has_siblings = False
         """The caller's other servers have gateways of their own, as after `wrap`."""
         self._prefixes: dict[Server, str] = {}
@@ -112,12 +116,13 @@ class Toolbox:
         for task in waiting:
             server = discoveries[task]
             self._late.add(server)
-            self._fail(server, SourceError(f"'{server.name}' has not listed its tools yet"))
+            self._fail(server, _LateError(f"'{server.name}' has not listed its tools yet"))
         return list(self._index(caller).values())
 
-    def is_late(self, name: str) -> bool:
-        """Whether a tool of this name would be that of a server which is still starting."""
-        return any(name.startswith(self._prefixes[server]) for server in self._late)
+    def starting(self) -> tuple[str, ...]:
+        """The prefixes of the servers that the latest listing did not wait for."""
+        late = (each for each in self._late if isinstance(self.failures.get(each.name), _LateError))
+        return tuple(self._prefixes[server] for server in late)
 
     def find(self, name: str, caller: Caller) -> Offer | None:
         """The tool on offer under this name, by what has been discovered so far. Makes no I/O."""
@@ -190,13 +195,14 @@ class Toolbox:
             try:
                 await server.source.discover(caller)
             except SourceError as error:
+                is_news = isinstance(self.failures.get(server.name), _LateError)
                 self._fail(server, error)
             else:
+                is_news = server in self._late
                 self.failures.pop(server.name, None)
-                if server in self._late:
-                    self._late.discard(server)
-                    if self.on_late_tools is not None:
-                        self.on_late_tools()
+                self._late.discard(server)
+            if is_news and self.on_late_tools is not None:
+                self.on_late_tools()
 
         key = server, caller
         if key not in self._discoveries or self._discoveries[key].done():

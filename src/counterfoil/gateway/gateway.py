@@ -10,13 +10,16 @@ from counterfoil.gateway.codes import BUSY, SERVER_FAILED
 from counterfoil.gateway.directory import Directory
 from counterfoil.gateway.exchange import Exchange
 from counterfoil.gateway.following import Followers
+from counterfoil.gateway.listing import ToolListing
 from counterfoil.gateway.methods import Methods
 from counterfoil.gateway.params import Callers
+from counterfoil.gateway.remembered import RememberedAnswers
+from counterfoil.gateway.remembering import Remembering
 from counterfoil.gateway.rounds import RoundStates
 from counterfoil.gateway.sampling import SamplingGate
 from counterfoil.gateway.tasks import Tasks
 from counterfoil.gateway.telling import Telling
-from counterfoil.gateway.tools import ToolMethods
+from counterfoil.gateway.tools import ToolCalls
 from counterfoil.sources.interface import Caller
 from counterfoil.wire.messages import RpcError
 
@@ -27,7 +30,7 @@ MAX_OTHER_REQUESTS = 10_000
 
 
 class Gateway:
-    def __init__(self, assembly: Assembly) -> None:
+    def __init__(self, assembly: Assembly, remembered: RememberedAnswers) -> None:
         self.options = assembly.config.options
         self.engine = assembly.engine
         self.directory = Directory(assembly, self._announce_late_server)
@@ -37,12 +40,13 @@ class Gateway:
         self.round_states = RoundStates()
         self.stopping = asyncio.Event()
         self.telling = Telling(assembly.toolbox, self.stopping)
-        self.tools = ToolMethods(
-            assembly.toolbox, self.directory, tasks, self.round_states, self.telling
+        self.listing = ToolListing(
+            assembly.toolbox, self.directory, Remembering(assembly, remembered)
         )
+        self.tools = ToolCalls(assembly.toolbox, tasks, self.round_states, self.telling)
         self.sampling = SamplingGate()
         self.followers = Followers(self.directory, catalog, self.sampling)
-        self._methods = Methods(self.tools, tasks, self.followers, self.stopping)
+        self._methods = Methods(self.listing, tasks, self.followers, self.stopping)
         self._calls: set[Exchange] = set()
         self._others: set[Exchange] = set()
         self._drained: asyncio.Event | None = None
@@ -76,7 +80,7 @@ class Gateway:
 
     def servers_changed(self) -> None:
         self.directory.refresh()
-        self.tools.forget_listings()
+        self.listing.forget_listings()
         self.callers = self._new_callers()
         for follower in list(self.followers.all):
             follower.reloaded()
@@ -87,6 +91,10 @@ class Gateway:
                 follower.announce_changes()
 
     def _announce_late_tools(self) -> None:
+        self.listing.list_again()
+        self.announce_changed_tools()
+
+    def announce_changed_tools(self) -> None:
         for follower in list(self.followers.all):
             follower.tell("notifications/tools/list_changed", b"")
 

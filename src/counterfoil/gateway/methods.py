@@ -7,10 +7,10 @@ from typing import Any
 from counterfoil.gateway.directory import SERVER_INFO
 from counterfoil.gateway.exchange import LOG_LEVELS, Exchange
 from counterfoil.gateway.following import Followers, Listen, SessionFollower
+from counterfoil.gateway.listing import ToolListing
 from counterfoil.gateway.params import text_of
 from counterfoil.gateway.relay import relay, result
 from counterfoil.gateway.tasks import Tasks
-from counterfoil.gateway.tools import ToolMethods
 from counterfoil.protocols.mcp.versions import MODERN_VERSIONS
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Reply
@@ -23,7 +23,7 @@ class Methods:
     """All but `tools/call`, which needs no task."""
 
     def __init__(
-        self, tools: ToolMethods, tasks: Tasks, followers: Followers, stopping: asyncio.Event
+        self, tools: ToolListing, tasks: Tasks, followers: Followers, stopping: asyncio.Event
     ) -> None:
         self._tools, self._followers, self._stopping = tools, followers, stopping
         self._directory, catalog = followers.directory, followers.catalog
@@ -67,16 +67,17 @@ class Methods:
 
     async def _initialize(self, exchange: Exchange) -> Reply:
         ours = {"protocolVersion": exchange.caller.protocol_version, "serverInfo": Raw(SERVER_INFO)}
-        return result(ours | await self._greeting(exchange))
+        return await self._greeting(exchange, ours)
 
     async def _discover(self, exchange: Exchange) -> Reply:
-        greeting = await self._greeting(exchange)
-        return result({"supportedVersions": MODERN_VERSIONS} | greeting)
+        return await self._greeting(exchange, {"supportedVersions": MODERN_VERSIONS})
 
-    async def _greeting(self, exchange: Exchange) -> dict[str, Any]:
+    async def _greeting(self, exchange: Exchange, ours: dict[str, Any]) -> Reply:
         if not self._directory.sole:  # so that one wait for a silent server covers the list too
             self._tools.start_listing(exchange.caller)
-        return await self._directory.greeting(exchange.caller)
+        greeting = ours | await self._directory.greeting(exchange.caller)
+        self._tools.remembering.keep(exchange.method, exchange.caller, greeting)
+        return result(greeting)
 
     async def _ping(self, _: Exchange) -> Reply:
         return result({})

@@ -13,6 +13,7 @@ from counterfoil.config.loading import Config
 from counterfoil.engine import Observer
 from counterfoil.errors import CounterfoilError
 from counterfoil.gateway.gateway import Gateway
+from counterfoil.gateway.remembered import RememberedAnswers
 
 logger = logging.getLogger(__name__)
 
@@ -41,8 +42,11 @@ class Door(Protocol):
 class Service:
     """The first reason to stop starts the drain. A second signal cuts it short."""
 
-    def __init__(self, door: Door, read_config: Callable[[], Config]) -> None:
+    def __init__(
+        self, door: Door, read_config: Callable[[], Config], remembered: RememberedAnswers
+    ) -> None:
         self._door = door
+        self._remembered = remembered
         self._read_config = read_config
         self._stop = asyncio.Event()
         self._hurry = asyncio.Event()
@@ -55,7 +59,7 @@ class Service:
         assembling = assemble(config, ledger, observer=self._door.observer)
         # The door closes last, as closing the engine gives unfinished calls their answers.
         async with AsyncExitStack() as closing, assembling as assembly:
-            gateway = Gateway(assembly)
+            gateway = Gateway(assembly, self._remembered)
             await self._door.open(gateway, self._stop.set)
             closing.push_async_callback(self._door.close)
             closing.callback(gateway.close)

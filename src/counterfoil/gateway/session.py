@@ -163,7 +163,7 @@ class McpSession:
         return await exchange.rounds.ask(method, params)
 
     async def admit_sampling(self, exchange: Exchange, params: bytes) -> bytes:
-        upstream = exchange.upstream or await self.gateway.tools.upstream_of(exchange)
+        upstream = exchange.upstream or await self.gateway.listing.upstream_of(exchange)
         return await self.gateway.sampling.admit(upstream, self.principal, params, exchange.ask)
 
     def _age(self, more_to_come: bool = False) -> None:

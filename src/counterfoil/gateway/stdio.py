@@ -6,12 +6,15 @@ import os
 from collections import deque
 from collections.abc import Callable
 
+from counterfoil import rawjson
 from counterfoil.config.loading import Config
 from counterfoil.engine import LOCAL
 from counterfoil.gateway.gateway import Gateway
-from counterfoil.gateway.outlet import Answered
+from counterfoil.gateway.outlet import Answered, Outlet
+from counterfoil.gateway.quick_start import METHODS, QuickStart
+from counterfoil.gateway.remembering import tools_in
 from counterfoil.gateway.session import McpSession
-from counterfoil.wire.framing import Lines
+from counterfoil.wire.framing import Lines, on_one_line
 from counterfoil.wire.messages import Message, Unreadable
 from counterfoil.wire.peer import Peer
 from counterfoil.wire.pipes import connect_pipes
@@ -22,12 +25,33 @@ SLOW_READER_POLL_SECONDS = 0.02
 """Transports do not say when a buffered write ends, so it is looked for."""
 
 
+class _AnsweredAlready:
+    """The outlet of a request that was answered from the last run."""
+
+    congested = False
+
+    def __init__(self, given: bytes, gateway: Gateway) -> None:
+        self._given = given
+        self._gateway = gateway
+
+    def send(self, message: bytes) -> bool:
+        return False
+
+    def finish(
+        self, reply: bytes | None, error_code: int | None = None, call: Answered | None = None
+    ) -> None:
+        result = rawjson.members(reply or b"{}").get("result")
+        if result is not None and tools_in(on_one_line(bytes(result))) != tools_in(self._given):
+            self._gateway.announce_changed_tools()
+
+
 class StdioDoor:
     """The peer's handler, and the outlet of every request. Input pauses while output is unread."""
 
     observer = None
 
-    def __init__(self, descriptors: tuple[int, int]) -> None:
+    def __init__(self, descriptors: tuple[int, int], quick_start: QuickStart) -> None:
+        self._quick_start = quick_start
         self._descriptors = descriptors
         self._unwritten: deque[tuple[int, Answered]] = deque()
         """Calls, each with the place in the output at which its reply ends."""
@@ -43,6 +67,8 @@ class StdioDoor:
             upstream.source.start_early()
         if os.isatty(self._descriptors[0]):
             logger.info("Waiting for an MCP client's messages on stdin. Ctrl-C stops.")
+        if self._quick_start.input:
+            self._peer.data_received(self._quick_start.input)
         await connect_pipes(self._peer, *self._descriptors)
 
     def configure(self, config: Config) -> None:
@@ -55,7 +81,19 @@ class StdioDoor:
     def on_message(self, message: Message | Unreadable) -> None:
         if self._look_again is not None:  # The caller may have read a long reply and called again.
             self._confirm_written()
-        self._session.receive(message, self)
+        is_starting = self._quick_start.given or not self._quick_start.is_over
+        self._session.receive(message, self._outlet_at_start(message) if is_starting else self)
+
+    def _outlet_at_start(self, message: Message | Unreadable) -> Outlet:
+        quick_start = self._quick_start
+        if isinstance(message, Unreadable) or message.id is None or message.method is None:
+            return self
+        if message.id not in quick_start.given:
+            params = rawjson.loads(message.params or b"{}") if message.method in METHODS else None
+            if reply := quick_start.answer(message.id, message.method, params):
+                self.send(reply)
+        given = quick_start.given.pop(message.id, None)
+        return self if given is None else _AnsweredAlready(given, self._session.gateway)
 
     def on_unreadable(self, problem: Unreadable) -> None:
         self._session.receive(problem, self)

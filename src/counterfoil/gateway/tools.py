@@ -1,97 +1,37 @@
-"""`tools/list` and `tools/call`. A call goes to the engine and nowhere else, with no task."""
+"""`tools/call`. A call goes to the engine and nowhere else, with no task."""
 
-import asyncio
 import re
 from functools import partial
 
 from counterfoil import rawjson
-from counterfoil.engine import Call, Offer, Toolbox
-from counterfoil.gateway.catalog import refuse_cursor
-from counterfoil.gateway.directory import Directory, Upstream, explain
+from counterfoil.engine import Call, Toolbox
 from counterfoil.gateway.exchange import Exchange
 from counterfoil.gateway.inputs import next_round, vetted
-from counterfoil.gateway.params import MAX_CALLERS, Members, text_of, value_of
+from counterfoil.gateway.params import Members, text_of, value_of
 from counterfoil.gateway.relay import result
 from counterfoil.gateway.rounds import RoundStates
 from counterfoil.gateway.tasks import Tasks
 from counterfoil.gateway.telling import Telling
 from counterfoil.presentation.answers import Answer, Verdict
-from counterfoil.presentation.results import OPERATION_META, mcp_reply
-from counterfoil.protocols.mcp.headers import Mirrors, mirrors_of
-from counterfoil.protocols.mcp.translation import result_for, tool_for
+from counterfoil.presentation.results import mcp_reply
+from counterfoil.protocols.mcp.names import KEY_META, OPERATION_META
+from counterfoil.protocols.mcp.translation import result_for
 from counterfoil.rawjson import Raw
-from counterfoil.sources.interface import Caller, Reply
+from counterfoil.sources.interface import Reply
 from counterfoil.wire.messages import INVALID_PARAMS, RpcError
 
-KEY_META, KEY_PARAM = "counterfoil/key", "idempotencyKey"
-FAILURES_META = "counterfoil/failures"
+KEY_PARAM = "idempotencyKey"
 _TRACEPARENT = re.compile(rb'"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-')
 
 
-class ToolMethods:
+class ToolCalls:
     def __init__(
-        self,
-        toolbox: Toolbox,
-        directory: Directory,
-        tasks: Tasks,
-        round_states: RoundStates,
-        telling: Telling,
+        self, toolbox: Toolbox, tasks: Tasks, round_states: RoundStates, telling: Telling
     ) -> None:
-        self._round_states = round_states
         self._toolbox = toolbox
-        self._telling = telling
-        self._directory = directory
         self._tasks = tasks
-        self._listed: dict[Caller, dict[str, Offer]] = {}
-        self._listings: dict[Caller, asyncio.Task[dict[str, Offer]]] = {}
-
-    def forget_listings(self) -> None:
-        self._listed.clear()
-        self._listings = {}
-
-    def start_listing(self, caller: Caller) -> "asyncio.Task[dict[str, Offer]]":
-        """Those who list at the same time share one wait for a slow server."""
-        listings = self._listings
-        if caller not in listings:
-            listings[caller] = asyncio.create_task(self._fetch(caller))
-            listings[caller].add_done_callback(lambda _: listings.pop(caller))
-        return listings[caller]
-
-    async def list(self, exchange: Exchange) -> Reply:
-        refuse_cursor(exchange)
-        version = exchange.caller.protocol_version
-        offers = await self._list(exchange.caller)
-        tools = [Raw(tool_for(version, offer.definition)) for offer in offers.values()]
-        failures = self._directory.broken | {
-            name: explain(cause) for name, cause in self._toolbox.failures.items()
-        }
-        return result({"tools": tools} | ({"_meta": {FAILURES_META: failures}} if failures else {}))
-
-    async def _list(self, caller: Caller) -> dict[str, Offer]:
-        return await asyncio.shield(self.start_listing(caller))
-
-    async def _fetch(self, caller: Caller) -> dict[str, Offer]:
-        offers = {offer.name: offer for offer in await self._toolbox.list_tools(caller)}
-        if len(self._listed) >= MAX_CALLERS:
-            self._listed.clear()
-        self._listed[caller] = offers
-        return offers
-
-    async def upstream_of(self, exchange: Exchange) -> Upstream | None:
-        if self._directory.sole:
-            return self._directory.sole
-        name = text_of(exchange.params, "name")
-        offer = self._listed.get(exchange.caller, {}).get(name)
-        offer = offer or (await self._list(exchange.caller)).get(name)
-        return self._directory.named(offer.server.name) if offer and offer.server else None
-
-    async def mirrors(self, name: str, caller: Caller) -> Mirrors:
-        """The `Mcp-Param-*` headers of a tool, as this caller was last shown it."""
-        offer = (self._listed.get(caller) or await self._list(caller)).get(name)
-        try:
-            return mirrors_of(offer.definition) if offer else {}
-        except ValueError:  # clients ignore such annotations
-            return {}
+        self._round_states = round_states
+        self._telling = telling
 
     def call(self, exchange: Exchange, params: Members | None = None, number: int = 1) -> None:
         """`params` and `number` are those of a later round that we make for a legacy caller."""

@@ -4,10 +4,10 @@ from counterfoil import rawjson
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.presentation.answers import Answer, Verdict, reply_text
+from counterfoil.protocols.mcp.names import OPERATION_META
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Reply
 
-OPERATION_META = "counterfoil/operation"
 # Some providers refuse a tool result with no text, and a model may take it for a failure.
 NO_TEXT = "Done. The tool returned nothing."
 NO_REASON = "Failed: the tool answered with an error, and gave no reason."

@@ -146,7 +146,7 @@ class McpRoute:
         check_routing(request, method, params, meta)
         if method == "tools/call":
             caller = gateway.callers.modern(request.principal, meta)
-            if mirrors := await gateway.tools.mirrors(text_of(params, "name"), caller):
+            if mirrors := await gateway.listing.mirrors(text_of(params, "name"), caller):
                 check_arguments(request, mirrors, params)
         stream = Stream(request.connection, accepts_events=_accepts_events(request))
         if method == "subscriptions/listen":
