@@ -159,7 +159,8 @@ def parse_document(text: str, path: Path) -> Document:
 
 def _parse_yaml(text: str, path: Path) -> object:
     """By YAML 1.2, as Continue reads it: `no` and `on` are words."""
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         return YAML(typ="safe", pure=True).load(text.lstrip("\ufeff"))
