@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from counterfoil.app.session_servers import open_session_service
-from counterfoil.ledger.interface import LedgerError
+from counterfoil.ledger.interface import LedgerError, Query
 from counterfoil.protocols.copilot.base import RequestError
 from counterfoil.sessions import conversation
 from counterfoil.testing.scripted_model import ModelFailure, Pause, ToolUse
@@ -79,10 +79,11 @@ async def test_a_reply_that_a_crash_kept_from_the_history_is_not_used_up(
     await refund_and_stall(host, model)
     await host.call("session.abort")
     store = service.shared.ledger.sessions
-    append = store.append
+    append, at_the_crash = store.append, []
 
     async def failing(session_id, owner, events, at):
         if any(b"Already executed" in event for event in events):
+            at_the_crash.extend(await service.shared.engine.select(Query()))
             raise LedgerError("The power failed.")
         return await append(session_id, owner, events, at)
 
@@ -90,6 +91,7 @@ async def test_a_reply_that_a_crash_kept_from_the_history_is_not_used_up(
     monkeypatch.setattr(store, "append", failing)
     with pytest.raises(RequestError, match="power"):
         await host.ask("Refund")
+    assert [operation.handed_over for operation in at_the_crash] == [False]
     monkeypatch.undo()
     await host.connection.close()
     other = await new_host().resume(tool(), **CONTINUE, counterfoil={"hostTimeoutMs": 50})
