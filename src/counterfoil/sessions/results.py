@@ -27,7 +27,7 @@ from counterfoil.sessions.event_log import Emit
 from counterfoil.sessions.permissions import CANCELLED
 from counterfoil.sessions.records import CallProgress
 from counterfoil.sessions.shared import Shared
-from counterfoil.sources.host import handler_error_of, refusal_of
+from counterfoil.sources.host_answers import handler_error_of, refusal_of
 
 Review = Callable[[str, Any, ToolComplete], Awaitable[ToolComplete]]
 """From a tool's name, its arguments and its result, to the result that the model is to get."""

@@ -229,6 +229,15 @@ class LastIdResult(Message):
     session_id: str | None = None
 
 
+class Foreground(Message):
+    """Always empty: the runtime shows no session to anybody."""
+
+
+class ForegroundRefused(Message):
+    success: bool
+    error: str
+
+
 class DeleteResult(Message):
     success: bool
     error: str | None = None

@@ -61,6 +61,8 @@ METHODS: dict[str, Method] = {
     "session.list": Method(sessions.ListParams, sessions.SessionList),
     "session.getMetadata": Method(SessionParams, sessions.MetadataResult),
     "session.getLastId": Method(Empty, sessions.LastIdResult),
+    "session.getForeground": Method(Empty, sessions.Foreground),
+    "session.setForeground": Method(SessionParams, sessions.ForegroundRefused),
     "sessions.open": Method(sessions.OpenParams, sessions.OpenResult, experimental=True),
     "session.create": Method(sessions.SessionSettings, sessions.SessionOpened),
     "session.resume": Method(sessions.SessionSettings, sessions.SessionOpened),

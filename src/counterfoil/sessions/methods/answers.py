@@ -4,7 +4,8 @@ from counterfoil import rawjson
 from counterfoil.protocols.copilot import mcp, questions, sessions, tools
 from counterfoil.protocols.copilot.base import SessionParams, Success
 from counterfoil.sessions.connection import ClientLine, serves
-from counterfoil.sources.host import as_lost, operation_of, reply_of
+from counterfoil.sources.host import operation_of
+from counterfoil.sources.host_answers import as_lost, reply_of
 from counterfoil.sources.interface import Reply
 
 

@@ -84,6 +84,18 @@ async def get_last_id(connection: ClientLine, params: Empty) -> sessions.LastIdR
     return sessions.LastIdResult(stored[0].id if stored else None)
 
 
+@serves("session.getForeground")
+async def get_foreground(connection: ClientLine, params: Empty) -> sessions.Foreground:
+    return sessions.Foreground()
+
+
+@serves("session.setForeground")
+async def set_foreground(
+    connection: ClientLine, params: SessionParams
+) -> sessions.ForegroundRefused:
+    return sessions.ForegroundRefused(False, "This server has no terminal interface to show it in.")
+
+
 def _metadata(stored: StoredSession) -> sessions.SessionMetadata:
     directory = stored_directory(stored.settings)
     return sessions.SessionMetadata(
