@@ -209,8 +209,13 @@ async def test_a_person_says_whether_a_changed_server_is_a_new_destination(page,
             await expect(page.locator(".standing")).to_contain_text("the variable DATABASE_URL")
             await confirm(page, "New destination")
             await expect(page.locator(".timeline")).to_contain_text("leads to a new destination")
-            await create("caller-key-17")
+            second = operation_of(await create("caller-key-17"))["id"]
             assert len(tracker.titles()) == 2
+        # The key has another digest at each destination now, and is found under all of them.
+        async with serving("staging") as create:
+            await create("other")
+        found = (await console.get("api/operations?text=caller-key-17")).json()["operations"]
+        assert [row["id"] for row in found] == [second, first]
 
 
 async def test_a_request_for_approval_expires_with_no_gateway_running(page, ledger):

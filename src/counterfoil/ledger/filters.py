@@ -13,6 +13,11 @@ _JSON_LIKE = {
     "%s": "encode({}, 'escape') COLLATE \"C\""
     " ILIKE encode(convert_to(%s, 'UTF8'), 'escape') ESCAPE '!'",
 }
+# The start of the state's `destination` member, without parsing JSON that may be damaged.
+DESTINATION = {
+    "?": """substr(state, nullif(instr(state, CAST('"destination":' AS BLOB)), 0), 24)""",
+    "%s": """substr(state, nullif(position('"destination":'::bytea IN state), 0), 24)""",
+}
 _AMONG = {
     "?": "{} IN (SELECT value FROM json_each(?))",
     "%s": "{} = ANY (ARRAY(SELECT json_array_elements_text(%s::json)))",

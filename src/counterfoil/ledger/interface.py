@@ -177,7 +177,7 @@ class Ledger(Protocol):
         """Payloads may have megabytes, so ask for few at a time, or leave them out."""
 
     async def keyed_samples(self, query: Query) -> list[Operation]:
-        """One operation with a key for each scope among those that match, whatever the limit."""
+        """One operation with a key for each scope and destination that matches. No limit."""
 
     async def pending(self) -> list[tuple[str, str, int]]:
         """The id, owner and sequence of every pending operation."""

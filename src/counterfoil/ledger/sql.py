@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from counterfoil.ledger.filters import where_clause
+from counterfoil.ledger.filters import DESTINATION, where_clause
 from counterfoil.ledger.interface import History, Query, UnreadableError
 from counterfoil.ledger.rows import read_evidence_after, read_history, read_operation
 from counterfoil.ledger.sessions import Run
@@ -89,7 +89,8 @@ class SqlLedger:
     async def keyed_samples(self, query: Query) -> list[Operation]:
         where, values = where_clause(query, self._placeholder)
         # With a bare `key`, the store may walk the index of all keys, although the ids are bounded.
-        sql = f"SELECT max(id) FROM operations WHERE key || '' <> '' AND {where} GROUP BY scope"
+        sql = f"SELECT max(id) FROM operations WHERE key || '' <> '' AND {where}"
+        sql += f" GROUP BY scope, {DESTINATION[self._placeholder]}"
         ids = tuple(operation_id for (operation_id,) in await self._read(sql, *values))
         return await self.select(Query(ids=ids, limit=len(ids)))
 
