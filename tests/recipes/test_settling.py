@@ -220,6 +220,8 @@ async def test_a_reply_is_read_whatever_is_error_says(tracker):
     assert (refused.text, refused.operation.outcome) == ("Refused", "failed")
     assert saved.operation.outcome == "executed"
     assert isinstance(saved, FailedError)
+    assert saved.result.text == "Saved, but the output is wrong"
+    assert saved.result.text in str(saved)
     assert (found.text, found.operation.outcome) == ("Oops", "executed")
     assert "issue 1" in found.notice
 
@@ -370,5 +372,6 @@ async def test_with_no_policy_absence_is_assumed_after_a_minute(tracker):
     tracker.lose_request()
     async with counterfoil.open(config, tracker.ledger) as tools:
         assert isinstance(await error_of(tools), UnconfirmedError)
+        assert "It is being looked up: the same call in" in str(await error_of(tools))
         (server,) = tools._assembly.servers
         assert server.policy_for("create_issue", LOCAL).settle_after == 60

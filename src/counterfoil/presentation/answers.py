@@ -68,6 +68,8 @@ class Answer(msgspec.Struct):
     recorded: bool = True
     """False if the ledger could not store the reply."""
     has_output_schema: bool = False
+    error: Reply | None = None
+    """The tool's error, if a lookup has settled the call since."""
     claims_nothing: bool = False
     """Nothing was sent, but it may repeat a call that was. So no outcome is given."""
 
@@ -150,6 +152,9 @@ def held(operation: Operation, policy: Policy, now: float, reply: Reply | None =
         then = "If you are sure that it should run, make the same call once more."
     else:
         then = f"To run it anyway, {_after(policy.hold - age_s)}."
+    if operation.way is not None and age_s < (policy.settle_after or 0) < policy.hold:
+        wait = span((policy.settle_after or 0) - age_s + 1)
+        then = f"It is being looked up: the same call in {wait} may get the answer. {then}"
     text = (
         f"Unconfirmed: an identical call {span(age_s)} ago may or may not have taken effect, so"
         f" this one was held and the tool did not run again. Operation {operation.id}."
@@ -164,14 +169,9 @@ def similar(earlier: Operation, found: Reply | None, now: float) -> Answer:
     when = f"a similar call {span(max(0.0, now - earlier.created_at))} ago"
     again = "If this call is a different one, or should run anyway, make it once more."
     if earlier.outcome is Outcome.EXECUTED:
-        what = (
-            f" The lookup found: {_sentence(reply_text(found)[:_MAX_QUOTED_CHARACTERS])}"
-            if found
-            else ""
-        )
-        return refused(
-            f"It was held back because {when} took effect, operation {earlier.id}.{what} {again}"
-        )
+        what = f" Found: {_quoted(found)}" if found and found.kind == "lookup" else ""
+        why = f"It was held back because {when} took effect, operation {earlier.id}."
+        return refused(f"{why}{what} {again}")
     text = (
         f"Unconfirmed: {when} may or may not have taken effect, so this one was held and the tool"
         f" did not run. Operation {earlier.id}. Check whether that call took effect, or ask the"
@@ -183,10 +183,14 @@ def similar(earlier: Operation, found: Reply | None, now: float) -> Answer:
 def beside_doubtful(reply: Reply, described: Answer) -> Answer:
     """A reply that left the effect open is passed on as it came, with our words as its notice.
 
-    Once a lookup has settled the call, an error would only mislead, and gives way to our words.
+    Once a lookup has settled the call, an error would mislead, so our words quote it instead.
     """
     operation = described.operation
-    if operation is None or not operation.doubtful_error or (reply.is_error and operation.settled):
+    if operation is None or not (operation.doubtful_error or reply.kind == "result"):
+        return described
+    if reply.is_error and operation.settled:
+        described.error = reply
+        described.add_note(f"The server had answered: {_quoted(reply)}")
         return described
     found = described.reply if described.reply is not reply else None
     notice = describe(operation, found, repeat=described.replayed).text
@@ -206,7 +210,9 @@ def describe(
     parts = [lead]
     if cause is not None:
         parts.append(f"Cause: {_sentence(cause)}")
-        if isinstance(cause, SourceError) and cause.hint:
+        # A page of the server's stderr would bury what was found.
+        is_found = operation.reply == "lookup" and operation.settled
+        if isinstance(cause, SourceError) and cause.hint and not is_found:
             parts.append(_sentence(cause.hint))
     # Once a lookup has settled it, an error such as "cancelled" would read as the evidence.
     outdated = operation.settled and operation.exposed and not operation.answered
@@ -214,7 +220,7 @@ def describe(
         who = "The lookup returned" if reply.kind == "lookup" else "The server answered"
         if reply.kind == "lookup" and operation.way is not None:
             who = "Found" if operation.settled else "Only this part of it was found"
-        parts.append(f"{who}: {_sentence(reply_text(reply)[:_MAX_QUOTED_CHARACTERS])}")
+        parts.append(f"{who}: {_quoted(reply)}")
     if repeat and verdict is not Verdict.NOT_EXECUTED:
         parts.append("The tool did not run again.")
     parts += [f"Operation {operation.id}.", advice]
@@ -249,6 +255,11 @@ def reply_text(reply: Reply) -> str:
     if not texts and body.get("structuredContent") is not None:
         return rawjson.dumps(body["structuredContent"]).decode()
     return "\n".join(texts)
+
+
+def _quoted(reply: Reply) -> str:
+    words = reply_text(reply)[:_MAX_QUOTED_CHARACTERS]
+    return _RESEND_TRIGGER.sub("session ended", _sentence(words or "nothing"))
 
 
 def _block_text(block: object) -> str:

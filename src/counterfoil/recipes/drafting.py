@@ -55,7 +55,7 @@ class _Listed:
         by_name = bool(self.words & _READING) and not self.words & _WRITING
         self.only_reads = hint if isinstance(hint, bool) else by_name
         is_plural = any(_singular(word) != word for word in self.words - _VERBS)
-        self.lists = "list" in self.words or is_plural
+        self.lists = bool(self.words & {"list", "history", "log"}) or is_plural
 
 
 def draft(title: str, definitions: Sequence[Mapping[str, Any]]) -> str:
@@ -75,17 +75,9 @@ def draft(title: str, definitions: Sequence[Mapping[str, Any]]) -> str:
 
 def _lookup(write: _Listed, reads: list[_Listed]) -> Iterator[str]:
     creates = bool(write.words & _CREATING)
-    fitting = [
-        read
-        for read in reads
-        if read.nouns >= write.nouns
-        and read.lists == creates
-        and set(read.required) <= set(write.arguments)
-    ]
-    if not fitting or not write.nouns or not write.words & (_CREATING | _CHANGING | _REMOVING):
+    read = _read_for(write, reads) if write.words & (_CREATING | _CHANGING | _REMOVING) else None
+    if read is None:
         return
-    # A search goes by an index, which lags.
-    read = min(fitting, key=lambda each: ("search" in each.words, len(each.nouns), each.name))
     passed = [name for name in read.arguments if name in write.arguments and _places(name, read)]
     compared = [name for name in write.arguments if name not in passed and _is_plain(write, name)]
     if creates:
@@ -96,7 +88,7 @@ def _lookup(write: _Listed, reads: list[_Listed]) -> Iterator[str]:
     page = next((name for name in _PAGE_ARGUMENTS if creates and name in read.arguments), None)
     arguments += [f"{page} = {_PAGE}"] if page is not None and page not in passed else []
     wanted = ", ".join(f"{_field(name)}: arguments.{_field(name)}" for name in compared)
-    noun = " ".join(sorted(write.nouns))
+    noun = " ".join(sorted(write.nouns)) or "record"
     yield f"lookup.tool = {_quoted(read.name)}"
     yield f"lookup.arguments = {{ {', '.join(arguments)} }}".replace("{  }", "{}")
     if creates:
@@ -121,6 +113,23 @@ def _lookup(write: _Listed, reads: list[_Listed]) -> Iterator[str]:
     yield 'lookup.state = "$thing"'
     holds = "missing" if write.words & _REMOVING else f"agrees(state, {{{wanted}}})"
     yield f"lookup.holds = {_quoted(holds)}"
+
+
+def _read_for(write: _Listed, reads: list[_Listed]) -> _Listed | None:
+    """A list for what creates and a single thing for the rest, named most like the write."""
+    creates = bool(write.words & _CREATING)
+    usable = [
+        read
+        for read in reads
+        if read.lists == creates and set(read.required) <= set(write.arguments)
+    ]
+    alike = [read for read in usable if read.nouns & write.nouns]
+
+    def distance(read: _Listed) -> tuple[int, bool, str]:
+        return len(read.nouns ^ write.nouns), "search" in read.words, read.name  # a search lags
+
+    only_list = usable if creates and len(usable) == 1 else []
+    return min(alike or only_list, key=distance, default=None)
 
 
 def _places(name: str, read: _Listed) -> bool:

@@ -48,7 +48,8 @@ def result_of(answer: Answer, operations: Operations) -> ToolResult:
     if isinstance(error, errors.ExecutedWithoutReplyError):
         error.found = result if is_found else None
     if isinstance(error, errors.FailedError):
-        error.result = None if is_found else result
+        own = answer.error or (None if is_found else reply)
+        error.result = None if own is None else _read_reply(own, answer, operation)
     raise error from _cause_of(answer)
 
 
