@@ -170,3 +170,14 @@ async def test_a_session_that_the_program_owns_is_matched_by_its_name(tracker, m
         await tools.add_session("mine", client)
         with pytest.raises(counterfoil.ExecutedWithoutReplyError, match="issue 1"):
             await tools.call("create_issue", FIRE)
+
+
+async def test_a_running_process_learns_of_anothers_doubt(tracker):
+    tracker.fault("create_issue")
+    async with tracker.open(recipe=False) as one, tracker.open(recipe=False) as other:
+        with pytest.raises(UnconfirmedError):
+            await one.call("create_issue", FIRE)
+        await eventually(lambda: other._assembly.engine._core.in_doubt)
+        (tool,) = [each for each in await other.list() if each.name == "create_issue"]
+        assert "a similar call" in (await tool.call_for_model(REWORDED)).text
+    assert len(tracker["issues"]) == 1

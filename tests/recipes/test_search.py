@@ -184,3 +184,11 @@ def test_no_verdict_is_false_whatever_others_do(old, executed, later, rising):
         elif olds:
             issues.remove(olds.pop(0 if "oldest" in step else -1))
     assert verdict(search, before, shown()) != ("absent" if executed else "found")
+
+
+def test_a_rehearsal_misses_what_a_real_lookup_could_not_tell_from_a_twin():
+    assert issue().shows(page("5t 4x 3x 2x 1x"))
+    with pytest.raises(ReadError, match="add newest_first"):
+        issue("t", "lookup.newest_first = true", "").shows(page("5t 4x 3x 2x 1x"))
+    with pytest.raises(ReadError, match="finds no id"):
+        issue().shows(reply([{"title": "t"}]))

@@ -12,7 +12,7 @@ from counterfoil.engine.core import Core
 from counterfoil.engine.payloads import to_store
 from counterfoil.engine.waiter import Waiter
 from counterfoil.ledger.interface import Query
-from counterfoil.operations.evidence import Evidence, Fact, Outcome
+from counterfoil.operations.evidence import Evidence, Fact
 from counterfoil.operations.ids import first_id_at
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.repeats import REPLAY_WITHIN_S, warns_of_similar
@@ -64,9 +64,7 @@ async def warn_if_similar(waiter: Waiter) -> bool:
 def _warning(waiter: Waiter, earlier: Operation) -> list[Evidence]:
     evidence = waiter.evidence(Fact.TOLD, "a similar call was warned, and not sent")
     evidence.outcome, evidence.similar = earlier.outcome, True
-    return (
-        [evidence] if warns_of_similar(earlier) and earlier.outcome is not Outcome.PENDING else []
-    )
+    return [evidence] if warns_of_similar(earlier) else []
 
 
 def _compared(waiter: Waiter, arguments: bytes | None) -> dict[str, Any]:

@@ -122,10 +122,14 @@ class Search:
 
     def shows(self, answers: Sequence[ServerReply]) -> bool:
         """Whether the call's effect is there at all, whoever made it. This settles nothing."""
-        return all(
-            sight.holds() or sight.matching(range(len(sight.records)))
-            for sight in self._sights(answers)
-        )
+        sights = self._sights(answers)
+        for sight in sights if self.reads_before else ():
+            if sight.seen().full and not sight.look.newest_first:
+                raise ReadError(
+                    f"the page of '{sight.look.tool}' is full, so no record on it can be known"
+                    " to be new; add newest_first or rising, if either is true"
+                )
+        return all(each.holds() or each.matching(range(len(each.records))) for each in sights)
 
     def sights_of(
         self, read: Read, answer: ServerReply, before: Before | None
