@@ -215,6 +215,20 @@ async def test_a_hook_sends_the_model_back_within_the_limit_on_rounds(host, mode
     assert [given["stop_hook_active"] for given in host.seen["agentStop"]] == [False, True, True]
 
 
+async def test_a_continued_turn_does_not_end_past_the_hook_that_was_being_asked(new_host, model):
+    first, second = new_host(), new_host()
+    first.handlers["agentStop"] = never
+    await first.create(hooks=True)
+    await first.send()
+    await first.wait("agentStop")
+    await first.connection.close()
+    verdicts = iter([{"decision": "block", "reason": "Check it."}, None])
+    second.handlers["agentStop"] = lambda _: next(verdicts)
+    await second.resume(hooks=True, continuePendingWork=True)
+    await second.wait("session.idle")
+    assert said(model) == ["Go", "Check it."]
+
+
 async def test_a_hook_has_a_failed_model_request_made_again(host, model):
     model.add(ModelFailure(400, "Once."), "Better.", *[ModelFailure(400, "Always.")] * 2)
     host.handlers["errorOccurred"] = lambda _: {"errorHandling": "retry"}

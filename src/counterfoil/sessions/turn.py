@@ -141,7 +141,7 @@ class Turn:
         await session.tools.wait_for_header_interest()
         if session.conversation.unanswered:
             await self._run_calls(await session.tools.offered(retry=True), self._interrupted)
-        return self._end_round()
+        return self._end_round() or await self._is_sent_back()
 
     async def _run_calls(
         self, offered: Mapping[str, SessionTool], interrupted: InterruptedCalls | None = None
