@@ -271,32 +271,19 @@ async def test_an_error_within_a_stream_keeps_its_words(host, vendor, api, event
 
 
 @pytest.mark.parametrize(
-    ("status", "error", "limit"),
+    ("status", "error"),
     [
-        (400, {"code": "context_length_exceeded", "message": "Too much."}, None),
-        (400, {"message": "This model's maximum context length is 8192 tokens."}, 8192),
-        (400, {"message": "prompt is too long: 210000 tokens > 200000 maximum"}, 200000),
-        (
-            400,
-            {"message": "request (5000 tokens) exceeds the available context size (4096 tokens)"},
-            4096,
-        ),
-        (
-            400,
-            {"message": "The input token count (9) exceeds the maximum allowed (1048576)."},
-            1048576,
-        ),
-        (
-            None,
-            {"message": "Provider returned error", "metadata": {"raw": "prompt too long"}},
-            None,
-        ),
-        (413, "Request Entity Too Large", None),
+        (400, {"code": "context_length_exceeded", "message": "Too much."}),
+        (400, {"message": "This model's maximum context length is 8192 tokens."}),
+        (400, {"message": "prompt is too long: 210000 tokens > 200000 maximum"}),
+        (400, {"message": "request (5000 tokens) exceeds the available context size (4096)"}),
+        (400, {"message": "The input token count (9) exceeds the maximum allowed (1048576)."}),
+        (None, {"message": "Provider returned error", "metadata": {"raw": "prompt too long"}}),
+        (413, "Request Entity Too Large"),
     ],
 )
-def test_each_providers_words_for_a_full_window(status, error, limit):
-    overflow = error_in({"error": error}, status)
-    assert (type(overflow), overflow.limit) == (ContextOverflowError, limit)
+def test_each_providers_words_for_a_full_window(status, error):
+    assert type(error_in({"error": error}, status)) is ContextOverflowError
     assert type(error_in({"error": error}, 429)) is not ContextOverflowError
 
 

@@ -35,9 +35,6 @@ class ModelError(CounterfoilError):
 class ContextOverflowError(ModelError):
     """The request is too long for the model's window. A shorter one may work."""
 
-    limit: int | None = None
-    """The window in tokens, if the provider's error names it."""
-
 
 class BrokenAnswerError(ModelError):
     """The answer began and did not end. The same request may work."""

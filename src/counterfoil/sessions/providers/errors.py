@@ -23,7 +23,6 @@ _TOO_LONG = re.compile(
     ),
     re.IGNORECASE,
 )
-_WINDOW = re.compile(r"(?:length is|limit of|size \(|allowed \(|>) ?(\d{3,9})\b")
 
 
 def error_in(body: Any, status: int | None = None) -> ModelError:
@@ -43,9 +42,7 @@ def error_in(body: Any, status: int | None = None) -> ModelError:
     answered = "reported an error" if status is None else f"answered HTTP {status}"
     text = f"The model provider {answered}: {said}"
     if status == _TOO_LARGE or (status != _RATE_LIMITED and _TOO_LONG.search(f"{code} {said}")):
-        overflow, named = ContextOverflowError(text, status), _WINDOW.search(said)
-        overflow.limit = int(named[1]) if named else None
-        return overflow
+        return ContextOverflowError(text, status)
     if status is None and kind == "overloaded_error":  # Anthropic's 529, once a stream has begun
         return BrokenAnswerError(text)
     return ModelError(text, status)
