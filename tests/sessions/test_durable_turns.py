@@ -73,6 +73,22 @@ async def test_the_repeat_of_an_unfinished_turns_write_gets_its_recorded_answer(
     assert len(other.seen["external_tool.requested"]) == 1
 
 
+async def test_each_of_an_unfinished_turns_identical_writes_answers_one_repeat(
+    host, new_host, model
+):
+    model.add([REFUND, REFUND], [pause := Pause()], [REFUND] * 3)
+    await host.create(tool())
+    await host.send("Refund twice")
+    for count in (1, 2):
+        await host.answer(await host.requested(count), result="Refunded.")
+    await pause.reached()
+    await host.connection.close()
+    other = await new_host().resume(tool(), counterfoil={"hostTimeoutMs": 50})
+    await other.ask("Refund three times")
+    assert other.codes() == ["ok", "ok", "unconfirmed"]
+    assert len(other.seen["external_tool.requested"]) == 1
+
+
 async def test_a_reply_that_a_crash_kept_from_the_history_is_not_used_up(
     host, new_host, model, service, monkeypatch
 ):
