@@ -62,6 +62,25 @@ async def test_errors_have_types_and_causes(runtime, model, ledger, transport):
     assert raised.value.type == "key_conflict"
 
 
+async def test_an_exception_is_held_until_the_user_says_and_the_host_gets_advice(runtime, model):
+    effects, events, choices = [], [], iter(["not sure", "run it again"])
+
+    def order(part: str) -> str:
+        effects.append(part)
+        raise TimeoutError
+
+    given = options(model, order, on_event=events.append, elicit=lambda _: {"allow": next(choices)})
+    session = await runtime.create_session(given)
+    for count in (1, 1, 2):
+        model.add(ORDER, "Unsure.")
+        await session.send_and_wait("Order it")
+        assert len(effects) == count
+    result = next(event for event in events if event.type == "tool.execution_complete")
+    assert "counterfoil.Failed" in result.data["error"]["message"]
+    assert result.text == model.requests[-1].tool_results[0]
+    assert "counterfoil.Failed" not in result.text
+
+
 async def test_history_is_compacted_forked_and_truncated(runtime, model):
     model.add("One.", "Two.", "They counted.")
     session = await runtime.create_session(options(model))

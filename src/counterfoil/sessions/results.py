@@ -27,6 +27,7 @@ from counterfoil.sessions.event_log import Emit
 from counterfoil.sessions.permissions import CANCELLED
 from counterfoil.sessions.records import CallProgress
 from counterfoil.sessions.shared import Shared
+from counterfoil.sources.host import Thrown
 from counterfoil.sources.host_answers import handler_error_of, refusal_of
 
 Review = Callable[[str, Any, ToolComplete], Awaitable[ToolComplete]]
@@ -36,8 +37,7 @@ _ANSWERED = (Verdict.REPLY, Verdict.REPLAYED, Verdict.SETTLED)
 _NEVER_SENT = "the turn was interrupted. This call sent nothing, and changes no earlier call."
 _IF_IT_THREW = (
     "\ncounterfoil: the call is unconfirmed and its repeat is held, since an exception may follow"
-    ' the effect. Return a result with resultType "failure" for a plain failure, or give a tool'
-    ' that only reads the metadata {"counterfoil": {"effect": "read"}}.'
+    " the effect. "
 )
 
 
@@ -45,7 +45,7 @@ def not_run(tool_call_id: str, why: str, code: str = "not_executed") -> ToolComp
     return ToolComplete(tool_call_id, False, error=ToolFailure(f"Not executed: {why}", code))
 
 
-def result_of(tool_call_id: str, answer: Answer, thrown: str | None = None) -> ToolComplete:
+def result_of(tool_call_id: str, answer: Answer, thrown: Thrown | None = None) -> ToolComplete:
     """What a host's handler has `thrown` is the error's message, which the model is not shown."""
     text = rawjson.whole_characters(text_for_model(answer))
     operation, reply = answer.operation, answer.reply
@@ -60,9 +60,10 @@ def result_of(tool_call_id: str, answer: Answer, thrown: str | None = None) -> T
     code = ((reply and refusal_of(reply)) or "failed") if answered else answer.verdict.value
     if answered and operation is not None and operation.outcome is Outcome.UNCONFIRMED:
         code = "unconfirmed"
+    raised = (thrown and thrown.text) or (reply and handler_error_of(reply))
     if thrown and answer.verdict is Verdict.UNCONFIRMED:
-        thrown += _IF_IT_THREW
-    if raised := thrown or (reply and handler_error_of(reply)):
+        raised = f"{raised or text}{_IF_IT_THREW}{thrown.advice}"
+    if raised:
         return ToolComplete(
             tool_call_id, False, ToolOutput(text), ToolFailure(raised, code), receipt
         )

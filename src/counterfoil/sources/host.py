@@ -8,6 +8,7 @@ import asyncio
 import re
 import secrets
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -36,6 +37,17 @@ HOST = "host"
 _MAX_ERROR_CHARACTERS = 2000
 # Only the start of an unreadable message is kept. The id's first 36 characters are enough.
 _REQUEST_ID = re.compile(rb'"requestId"\s*:\s*"([\w.-]{36,})')
+_ADVICE = (
+    'Return a result with resultType "failure" for a plain failure, or give a tool that only reads'
+    ' the metadata {"counterfoil": {"effect": "read"}}.'
+)
+
+
+class Thrown(NamedTuple):
+    """A write's handler threw. This is for the application, and not for the model."""
+
+    text: str | None
+    advice: str
 
 
 def host_extra(tool_call_id: str, traceparent: str | None) -> Mapping[str, Raw]:
@@ -67,8 +79,8 @@ class HostSource(BaseSource):
         self, session_id: str, emit: Callable[[Message], object], policy_of: Callable[[str], Policy]
     ) -> None:
         self.identity = session_id
-        self.thrown: dict[str, str] = {}
-        """What a write's handler threw, by tool call, for the application and not the model."""
+        self.thrown: dict[str, Thrown] = {}
+        """By tool call."""
         self._policy_of = policy_of
         self.deadline_s = 0.0
         """How long a request stays open. A host with no handler for a tool never answers."""
@@ -156,14 +168,19 @@ class HostSource(BaseSource):
     def _judge(self, attempt: "_HostAttempt", answer: ToolAnswerParams) -> ToolAnswerParams:
         """A handler's exception is a plain failure only for a read."""
         if (lost := as_lost(answer)) is answer:
+            if answer.counterfoil is not None and answer.counterfoil.advice:
+                self._note_thrown(attempt, None, answer.counterfoil.advice[:_MAX_ERROR_CHARACTERS])
             return answer
         text = scrub((answer.error or "")[:_MAX_ERROR_CHARACTERS])
         policy = self._policy_of(attempt.request.name)
         if policy.effect == "read" and not policy.effect_when:
             return replace(answer, error=text)
-        if "toolCallId" in attempt.request.extra:  # A lookup has none, and nobody to tell.
-            self.thrown[attempt.tool_call_id] = text
+        self._note_thrown(attempt, text, _ADVICE)
         return lost
+
+    def _note_thrown(self, attempt: "_HostAttempt", text: str | None, advice: str) -> None:
+        if "toolCallId" in attempt.request.extra:  # A lookup has none, and nobody to tell.
+            self.thrown[attempt.tool_call_id] = Thrown(text, advice)
 
     def _send(self, attempt: "_HostAttempt") -> None:
         request = attempt.request

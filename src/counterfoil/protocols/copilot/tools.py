@@ -24,6 +24,8 @@ class AnswerDetails(Message):
     """What the host knows about its error: that nothing ran, or that it cannot tell."""
     structured_content: Any = None
     """The result as data, for a lookup. By default it is the result's text, if that is JSON."""
+    advice: str | None = None
+    """For a handler that threw: how to declare a plain failure or a read. No model sees it."""
 
 
 class ToolAnswerParams(SessionParams):

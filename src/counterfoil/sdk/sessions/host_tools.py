@@ -23,7 +23,7 @@ from counterfoil.protocols.copilot.tools import (
 )
 from counterfoil.sdk.sessions.channel import Requester
 from counterfoil.sdk.sessions.errors import DisconnectedError, SessionError
-from counterfoil.sources.function_context import ToolContext
+from counterfoil.sources.function_context import Lost, ToolContext
 from counterfoil.sources.function_run import FunctionRun, RunEnd
 from counterfoil.sources.function_tool import KEY_ARGUMENT, FunctionTool
 
@@ -31,6 +31,11 @@ logger = logging.getLogger(__name__)
 
 REMEMBERED_REQUESTS = 4096
 """Only an open request is ever announced again, and far fewer than this are open at once."""
+
+_ADVICE = (
+    "For a plain failure, raise counterfoil.Failed or list the exception's type in failures=."
+    ' Give a tool that only reads effect="read".'
+)
 
 
 class RecentIds:
@@ -129,6 +134,8 @@ class HostTools:
             answer.error = ending.text
             unrun = ending.kind == "not_run"
             answer.counterfoil = AnswerDetails("not_executed" if unrun else "unconfirmed")
+            if ending.kind == "lost" and not isinstance(ending.error, Lost | None):
+                answer.counterfoil.advice = _ADVICE
         await self._channel.call("session.tools.handlePendingToolCall", answer, Success)
 
 
