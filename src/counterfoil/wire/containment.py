@@ -11,6 +11,8 @@ if sys.platform == "win32":
     import ctypes
     from ctypes import wintypes
 
+    from counterfoil.wire.batch_files import through_cmd
+
     _EXTENDED_LIMITS = 9
     _KILL_ON_CLOSE = 0x2000
     _SET_QUOTA_AND_TERMINATE = 0x0101
@@ -43,7 +45,7 @@ if sys.platform == "win32":
 
         def spawn(self, argv: list[str], **options: Any) -> "subprocess.Popen[bytes]":
             flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
-            process = subprocess.Popen(argv, creationflags=flags, **options)
+            process = subprocess.Popen(through_cmd(argv) or argv, creationflags=flags, **options)
             kernel = self._kernel
             handle = wintypes.HANDLE(kernel.OpenProcess(_SET_QUOTA_AND_TERMINATE, 0, process.pid))
             kernel.AssignProcessToJobObject(self._job, handle)
