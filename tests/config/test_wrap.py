@@ -10,7 +10,7 @@ import tomllib
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from counterfoil.cli.root import root
@@ -86,7 +86,7 @@ http_headers = { "X-B" = "b" }
 [other]
 x = 1
 """
-INLINE_TOML = 'mcp_servers.a.command = "x"\nmcp_servers.b = {url = "https://x.invalid"}\n'
+INLINE_TOML = 'mcp_servers.a.command = "x"\nmcp_servers.b = {url = "https://x.invalid", b = 1}\n'
 SCATTERED_TOML = """\
 [mcp_servers.a]
 command = "x"
@@ -154,8 +154,11 @@ def test_the_same_servers_are_reached_and_nothing_is_lost(write, name, content):
     assert "Nothing to change" in wrap(file)
     assert file.read_bytes() == wrapped
 
+    file.with_name(f"{name}.counterfoil-1.bak").unlink()
     wrap("--undo", file)
     assert data_of(file) == original
+    if content != SCATTERED_TOML:
+        assert json.dumps(data_of(file)) == json.dumps(original)  # in the same order
     assert all(comment in file.read_text("utf-8") for comment in comments)
 
 
@@ -172,7 +175,37 @@ def test_encoding_and_line_ends_are_kept(write, name, content, mark, encoding):
     assert text.count("\n") == text.count("\r\n") == text.count("\r")
     assert file.with_name(f"{name}.counterfoil-1.bak").read_bytes() == original
     wrap("--undo", file)
-    assert name != "mcp.json" or file.read_bytes() == original
+    assert file.read_bytes() == original
+
+
+CODEX_KEYS = [
+    'url = "https://x.invalid" # the address',
+    'bearer_token_env_var = "V"',
+    "# from the vault\nenabled = true",
+    'http_headers = {X-B = "b", X-A = "a"}',
+    'env_http_headers = {X-C = "V"}',
+    'http_headers_helper = "print ${SECRET}"',
+    'http_headers_helper_env_vars = ["VAULT", "V"]',
+]
+
+
+@settings(max_examples=12)
+@given(st.permutations(CODEX_KEYS), st.sampled_from(["", "\n", "\n\n# mine\n[other]\nx = 1\n"]))
+def test_a_codex_entry_comes_back_in_its_order(tmp_path_factory, lines, rest):
+    file = tmp_path_factory.mktemp("order") / "config.toml"
+    file.write_text(text := "[mcp_servers.r]\n" + "\n".join(lines) + rest)
+    before = reached(file)
+    assert before["r"][1] == "print ${SECRET}"
+
+    wrap(file)
+
+    entry = data_of(file)["mcp_servers"]["r"]
+    assert entry.keys() == {"command", "args", "env", "env_vars", "enabled"}
+    assert "VAULT" in entry["env_vars"]
+    assert reached(file) == before
+    file.with_name("config.toml.counterfoil-1.bak").unlink()
+    wrap("--undo", file)
+    assert file.read_text() == text
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
@@ -250,6 +283,15 @@ def test_later_edits_survive_another_wrap_and_the_undo(write, tmp_path):
     wrap("--undo", file)
     assert file.read_text("utf-8") == JSON.replace("@latest", "@1.2")
     assert (tmp_path / "mcp.json.counterfoil-1.bak").read_text("utf-8") == JSON
+
+
+@pytest.mark.parametrize("edit", [('"pkg"', '"pkg@2"'), ("# local", "# nearby")])
+def test_no_backup_takes_back_a_later_edit(write, edit):
+    file = write("config.toml", TOML)
+    wrap(file)
+    file.write_text(file.read_text().replace(*edit))
+    wrap("--undo", file)
+    assert edit[1] in file.read_text()
 
 
 def test_variables_added_later_are_named_by_the_next_wrap(write):

@@ -15,7 +15,7 @@ from counterfoil import rawjson
 from counterfoil.app.assembly import build_server
 from counterfoil.cli.exits import Exit
 from counterfoil.cli.loop import run_loop
-from counterfoil.cli.options import config_option, json_option, log_options
+from counterfoil.cli.options import config_option, json_option, log_options, starting_options
 from counterfoil.cli.terminal import headings, plain, show, show_table
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.loading import Config, load
@@ -71,15 +71,7 @@ class ConfigReport(msgspec.Struct):
 @click.command()
 @config_option()
 @click.option("--server", metavar="NAME", help="Check only this server.")
-@click.option("--no-start", is_flag=True, help="Only read the files, and start no server.")
-@click.option(
-    "--timeout",
-    metavar="SECONDS",
-    type=click.FloatRange(0, 3600, min_open=True),
-    default=30,
-    show_default=True,
-    help="How long a server may take to list its tools.",
-)
+@starting_options
 @json_option
 @log_options("error")
 def check(
@@ -101,7 +93,7 @@ def check(
                 rawjson.dumps(ConfigReport(ok=False, findings=[Finding("error", str(error))]))
             )
         raise
-    report = run_loop(_examine(config, None if no_start else timeout))
+    report = run_loop(examine(config, None if no_start else timeout))
     if as_json:
         click.echo(rawjson.dumps(report))
     else:
@@ -110,7 +102,8 @@ def check(
         sys.exit(Exit.FAILED)
 
 
-async def _examine(config: Config, timeout_s: float | None) -> ConfigReport:
+async def examine(config: Config, timeout_s: float | None) -> ConfigReport:
+    """With no timeout, no server is started."""
     report = ConfigReport(files=[str(file) for file in config.files])
     examining = (_examine_server(server, config, timeout_s) for server in config.servers.values())
     for examined, findings in await asyncio.gather(*examining):

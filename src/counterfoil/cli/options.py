@@ -45,6 +45,22 @@ ledger_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 
+def starting_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """`--no-start` and `--timeout`, for a command that tries servers."""
+    no_start = click.option(
+        "--no-start", is_flag=True, help="Only read the files, and start no server."
+    )
+    timeout = click.option(
+        "--timeout",
+        metavar="SECONDS",
+        type=click.FloatRange(0, 3600, min_open=True),
+        default=30,
+        show_default=True,
+        help="How long a server may take to list its tools.",
+    )
+    return no_start(timeout(command))
+
+
 def _user() -> str:
     try:
         return getpass.getuser()

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _COMMANDS = {
     "demo": "Watch calls being stopped, lost and repeated. Needs no set-up.",
     "wrap": "Put counterfoil in front of each server in a client's config.",
+    "doctor": "Say whether each client's servers are wrapped and work, and how to mend them.",
     "check": "Show what a config says, how each tool is treated, and what is wrong.",
     "recipe": "List, show, draft and test the recipes that settle lost calls.",
     "serve": "Serve the tools of your MCP servers, recording every call.",

@@ -2,24 +2,28 @@
 
 import os
 import shlex
+from collections.abc import Collection
 from pathlib import Path
 
 import click
 
 from counterfoil import rawjson
-from counterfoil.cli.inert import inert
 from counterfoil.cli.options import json_option
+from counterfoil.cli.wrap_all import confirm, plan_everywhere, print_plans, report_everywhere
+from counterfoil.cli.wrap_report import print_changes, print_summary, report_of
 from counterfoil.config.errors import ConfigError
-from counterfoil.config.wrap.plans import EntryChange, WrapPlan
+from counterfoil.config.wrap.plans import WrapPlan
 from counterfoil.config.wrapping import serve_position
 from counterfoil.ledger.opening import file_of, is_postgres
 from counterfoil.sources.mcp.redaction import scrub
 
-_COLOURS = {"wrapped": "green", "unwrapped": "green", "skipped": "yellow"}
-
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@click.argument("file", type=click.Path(path_type=Path, readable=False), required=False)
+@click.option(
+    "--all", "everywhere", is_flag=True, help="Find every client's config, show, and ask."
+)
+@click.option("--yes", "-y", is_flag=True, help="With --all, do not ask.")
 @click.option("--server", "servers", metavar="NAME", multiple=True, help="Only this entry.")
 @click.option("--undo", is_flag=True, help="Take counterfoil out again. Later edits are kept.")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and write nothing.")
@@ -36,7 +40,9 @@ _COLOURS = {"wrapped": "green", "unwrapped": "green", "skipped": "yellow"}
 )
 @json_option
 def wrap(
-    file: Path,
+    file: Path | None,
+    everywhere: bool,
+    yes: bool,
     servers: tuple[str, ...],
     undo: bool,
     dry_run: bool,
@@ -47,26 +53,40 @@ def wrap(
     """Put counterfoil in front of each server in a client's config.
 
     Server names, tool names, allow-lists, variables and comments stay as they are. A backup and a
-    policy file are written beside FILE.
+    policy file are written beside FILE. --all looks in your home and in the working directory.
     """
-    plan = WrapPlan(file, servers)
-    if undo:
-        plan.unwrap()
-    else:
-        plan.wrap(ledger=_storable(ledger), launcher=_launcher(command))
+    if everywhere == (file is not None):
+        raise click.UsageError("Give your client's config as FILE, or --all to find them all.")
+    if everywhere and as_json and not (yes or dry_run):
+        raise click.UsageError("--all --json cannot ask. Add --yes or --dry-run.")
+    ledger, launcher = (None, None) if undo else (_storable(ledger), _launcher(command))
+
+    def plan_for(path: Path, only: Collection[str]) -> WrapPlan:
+        plan = WrapPlan(path, only)
+        if undo:
+            plan.unwrap()
+        else:
+            plan.wrap(ledger=ledger, launcher=launcher)
+        return plan
+
+    if file is None:
+        found = plan_everywhere(plan_for, servers)
+        if not as_json:
+            print_plans(found, undo=undo)
+        if any(each.writes for each in found) and not dry_run:
+            if not yes:
+                confirm()
+            for each in found:
+                each.carry_out()
+        report_everywhere(found, dry_run=dry_run, undo=undo, as_json=as_json)
+        return
+    plan = plan_for(file, servers)
     backup = plan.carry_out() if plan.writes and not dry_run else None
     if as_json:
-        report = {
-            "file": str(plan.path),
-            "policy": str(plan.policy_path),
-            "backup": backup and str(backup),
-            "entries": plan.changes,
-        }
-        click.echo(rawjson.dumps(report))
+        click.echo(rawjson.dumps(report_of(plan, backup)))
         return
-    for change in plan.changes:
-        _print_change(change, plan)
-    _print_summary(plan, backup, undo=undo)
+    print_changes(plan)
+    print_summary(plan, backup, undo=undo)
 
 
 def _storable(ledger: str | None) -> str | None:
@@ -92,33 +112,3 @@ def _launcher(command: str | None) -> list[str] | None:
     if not words or serve_position([*words, "serve"]) != len(words):
         raise click.BadParameter("it must end in counterfoil", param_hint="--command")
     return words
-
-
-def _print_change(change: EntryChange, plan: WrapPlan) -> None:
-    action = click.style(f"{change.action:<10}", fg=_COLOURS.get(change.action))
-    remark = change.reason or (change.preset and f"with the {change.preset} preset")
-    click.echo(f"{action} {inert(change.server)}" + (f"  ({inert(remark)})" if remark else ""))
-    if change.may_need_sign_in:
-        connect = [
-            "counterfoil",
-            "connectors",
-            "connect",
-            change.server,
-            "--config",
-            str(plan.path),
-        ]
-        click.echo(f"{'':<10} If it needs a sign-in, run: {inert(shlex.join(connect))}")
-
-
-def _print_summary(plan: WrapPlan, backup: Path | None, *, undo: bool) -> None:
-    if not plan.writes:
-        lines = ["Nothing to change."]
-    elif backup is None:
-        lines = ["This was a dry run. Nothing was written."]
-    else:
-        lines = [f"Backup: {backup} (as secret as the config: do not commit it)"]
-        if not undo:
-            lines.append(f"Policy: {plan.policy_path}")
-            lines.append(f"Undo:   counterfoil wrap --undo {shlex.quote(str(plan.path))}")
-        lines.append("Restart the client to use the change.")
-    click.echo("\n" + "\n".join(map(inert, lines)))

@@ -15,6 +15,8 @@ from counterfoil.config.variables import Variables
 from counterfoil.credentials.settings import OAuthSettings, read_oauth
 from counterfoil.sources.mcp.endpoints import HttpEndpoint
 
+HELPER_KEYS = ("headersHelper", "http_headers_helper")
+
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
@@ -25,7 +27,7 @@ def read_remote(
     endpoint = HttpEndpoint(url=url, headers=_read_headers(entry, variables), transport=transport)
     with entry.blamed():
         checked(endpoint)
-    helper, ttl = entry["headersHelper"], entry["headersRefreshTtlMs"]
+    helper, ttl = entry.first(*HELPER_KEYS), entry["headersRefreshTtlMs"]
     credentials = Credentials(
         headers_command=helper.text() if helper.value else None,
         headers_ttl=ttl.number() / 1000 if ttl.given else None,

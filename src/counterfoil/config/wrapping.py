@@ -40,7 +40,8 @@ class Wrapping(msgspec.Struct, frozen=True, kw_only=True):
     """`Name`, whose value is in `header_variable(Name)`, or `Name=VARIABLE`."""
     bearer_env: str | None = None
     was: str | None = None
-    """For the way back: how the entry spelt its URL's key, its type and `oauth: false`.
+    """For the way back: how the entry spelt its URL's key, its type and `oauth: false`, and
+    where its removed keys stood.
 
     For a local entry it is `args` if those were an empty list.
     """

@@ -2,16 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
-import tomlkit
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import InlineTable, Item, Null, Table, Whitespace
 
 from counterfoil.config import jsonc
 from counterfoil.config.documents import Document, Place
-from counterfoil.config.text import line_end_of
+from counterfoil.config.wrap.toml_editor import edited_toml
 
 _REST_OF_LINE = re.compile(r"[ \t]*(?://[^\r\n]*)?(?=[\r\n])")
 _LEADING_SPACE = re.compile(r"(?:\r\n|\n|\r)[ \t]*\Z")
@@ -21,7 +19,7 @@ class Editor(Protocol):
     """Keys lead from the entry to one of its values."""
 
     def put(self, keys: Sequence[str], value: object, *, after: str | None = None) -> None:
-        """Replace a value, or add it after a sibling or else last."""
+        """Replace a value, or add it after a sibling or else last. In TOML, after "" is first."""
 
     def remove(self, keys: Sequence[str]) -> None: ...
 
@@ -40,7 +38,7 @@ def edited(document: Document, edits: Sequence[tuple[Place, Edit]]) -> str:
     """The document's text after each edit was made to its entry."""
     if document.tree is None:
         try:
-            return _edited_toml(document.text, edits)
+            return edited_toml(document.text, edits)
         except TOMLKitError:
             raise document.root.error(
                 "cannot be edited as it is laid out. Give each server one [mcp_servers.NAME] table"
@@ -52,76 +50,6 @@ def edited(document: Document, edits: Sequence[tuple[Place, Edit]]) -> str:
         edit(editor)
         text = text[:start] + editor.text + text[end:]
     return text
-
-
-def _edited_toml(text: str, edits: Sequence[tuple[Place, Edit]]) -> str:
-    document = tomlkit.parse(re.sub(r"\r\n?", "\n", text))
-    for entry, edit in edits:
-        edit(_TomlEditor(document, entry.keys))
-    return document.as_string().replace("\n", line_end_of(text))
-
-
-class _TomlEditor:
-    def __init__(self, document: tomlkit.TOMLDocument, entry: Sequence[str | int]) -> None:
-        self._document = document
-        self._entry = entry
-
-    def put(self, keys: Sequence[str], value: object, *, after: str | None = None) -> None:
-        self._set(keys, _inline(value) if isinstance(value, Mapping) else value)
-
-    def remove(self, keys: Sequence[str]) -> None:
-        parent, comments = self._at(keys[:-1]), list(_comments_in(self._at(keys)))
-        del parent[keys[-1]]
-        if isinstance(parent, Table):
-            for comment in comments:
-                parent.add(tomlkit.comment(comment.lstrip("# ")))
-
-    def rename(self, keys: Sequence[str], name: str) -> None:
-        item = self._at(keys)
-        del self._at(keys[:-1])[keys[-1]]
-        if isinstance(item, Table):
-            item.invalidate_display_name()
-        self._set([*keys[:-1], name], item)
-
-    def prepend(self, key: str, words: Sequence[str]) -> None:
-        for index, word in enumerate(words):
-            self._at([key]).insert(index, word)
-
-    def drop_first(self, key: str, count: int) -> None:
-        del self._at([key])[:count]
-
-    def _at(self, keys: Sequence[str]) -> Any:
-        item: Any = self._document
-        for key in (*self._entry, *keys):
-            item = item[key]
-        return item
-
-    def _set(self, keys: Sequence[str], value: object) -> None:
-        parent = self._at(keys[:-1])
-        if isinstance(parent, InlineTable) and len(keys) > 1:
-            self._at(keys[:-2])[keys[-2]] = _inline({**parent.unwrap(), keys[-1]: value})
-            return
-        # tomlkit counts the blank lines and comments above the next table as the end of this one.
-        body = parent.value.body if isinstance(parent, Table) else []
-        tail: list[Any] = []
-        while body and body[-1][0] is None and not isinstance(body[-1][1], Null):
-            tail.insert(0, body.pop())
-        parent[keys[-1]] = value
-        body += tail
-
-
-def _inline(members: Mapping[str, Any]) -> InlineTable:
-    table = tomlkit.inline_table()
-    table.update({name: str(value) for name, value in members.items()})
-    return table
-
-
-def _comments_in(item: Any) -> Iterator[str]:
-    if not isinstance(item, Whitespace | Null) and isinstance(item, Item) and item.trivia.comment:
-        yield item.trivia.comment
-    if isinstance(item, Table):
-        for _, member in item.value.body:
-            yield from _comments_in(member)
 
 
 class _JsonEditor:

@@ -75,7 +75,10 @@ def update_entry(
     # Our script dies under another Python's settings. Earlier versions wrote its path.
     is_script = written == [str(Path(sys.executable).with_name("counterfoil"))]
     meets_settings = len(written) == 1 and {"PYTHONHOME", "PYTHONPATH"} & {*configured}
-    launcher = list(launcher or (own_launcher() if is_script or meets_settings else written))
+    is_gone = Path(words[0]).is_absolute() and not Path(words[0]).exists()
+    if launcher is None:
+        launcher = own_launcher() if is_script or meets_settings or is_gone else written
+    launcher = list(launcher)
     if not new and not own and launcher == written:
         return None
     options = [["--env", ",".join(new)] if new else [], ["--own-env", ",".join(own)] if own else []]
@@ -84,6 +87,8 @@ def update_entry(
         _replace_start(editor, entry, len(written) + 1, [*launcher, "serve", *chain(*options)])
         pass_on(editor, profile, own, entry["env_vars"].given)
 
+    if is_gone:
+        return edit, "the counterfoil that it starts is gone"
     return edit, "it has new variables" if new else "it starts counterfoil in an older way"
 
 

@@ -15,7 +15,7 @@ from counterfoil.credentials.store import LOCATION_VARIABLE
 from counterfoil.wire.network import AUTHORITY_VARIABLES
 
 _PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
-_FOR_EVERY_ENTRY = ("COUNTERFOIL_LEDGER", "XDG_DATA_HOME")
+LEDGER_VARIABLES = ("COUNTERFOIL_LEDGER", "XDG_DATA_HOME")
 _FOR_A_URL = (
     *(*_PROXIES, *map(str.lower, _PROXIES)),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", *AUTHORITY_VARIABLES),
@@ -29,7 +29,7 @@ _MAY_LOOK_SECRET = re.compile("CERT|TOKEN|(HTTP|HTTPS|ALL)_PROXY", re.IGNORECASE
 def missing_variables(
     profile: ClientProfile, present: Collection[str], *, is_remote: bool
 ) -> tuple[str, ...]:
-    names = (*_FOR_EVERY_ENTRY, *(_FOR_A_URL if is_remote else ()))
+    names = (*LEDGER_VARIABLES, *(_FOR_A_URL if is_remote else ()))
     if profile.passes_variables == "unless secret":
         names = tuple(filter(_MAY_LOOK_SECRET.search, names))
     elif profile.passes_variables == "all":

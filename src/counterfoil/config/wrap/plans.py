@@ -1,10 +1,12 @@
 """Works out what wrapping or unwrapping a file would write, and then writes it."""
 
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -14,9 +16,10 @@ from msgspec.structs import replace
 from counterfoil.clients import profile_named
 from counterfoil.config import dialects
 from counterfoil.config.commands import program_and_arguments
-from counterfoil.config.documents import Document, Place, is_yaml, parse_document
+from counterfoil.config.documents import Document, Key, Place, is_yaml, parse_document
 from counterfoil.config.entries import command_words
 from counterfoil.config.errors import ConfigError
+from counterfoil.config.remotes import HELPER_KEYS
 from counterfoil.config.text import TextFile, line_end_of, read_text
 from counterfoil.config.variables import Variables
 from counterfoil.config.wrap.editors import Edit, edited
@@ -67,6 +70,11 @@ class WrapPlan:
         self._entries = [(name, entry) for name, entry in entries if not only or name in only]
 
     @property
+    def entry_keys(self) -> list[tuple[Key, ...]]:
+        """Where in the file each of `changes` is. Two projects may have servers of one name."""
+        return [entry.keys for _, entry in self._entries]
+
+    @property
     def writes(self) -> bool:
         return bool(self._edits)
 
@@ -106,7 +114,18 @@ class WrapPlan:
         """The config as it would be written."""
         document = parse_document(edited(self._document, self._edits), self.path)
         setting = profile_named(self._dialect).wait_for_servers
-        return _with_setting(document, setting) if setting and not document.tree else document.text
+        if document.tree or not setting:
+            return document.text
+        return self._as_first_spelt(_with_setting(document, setting))
+
+    def _as_first_spelt(self, text: str) -> str:
+        """A backup of this TOML that says the same, since editing may change quotes and spaces."""
+        for backup in takewhile(os.path.lexists, self._backups()):
+            with suppress(ConfigError):
+                earlier = read_text(backup).text
+                if _content_of(earlier, self.path) == _content_of(text, self.path):
+                    return earlier
+        return text
 
     def carry_out(self) -> Path:
         """Write the policy, a backup and the config, each whole or not at all. Gives the backup."""
@@ -143,7 +162,7 @@ class WrapPlan:
         edit = wrap_entry(entry, wrapping, launcher or own_launcher(), variables)
         self._edits.append((entry, edit))
         credentials = ("headers", "http_headers", "env_http_headers", "bearer_token_env_var")
-        signed_in = entry.first("command", "headersHelper", *credentials).given
+        signed_in = entry.first("command", *HELPER_KEYS, *credentials).given
         return EntryChange(name, "wrapped", may_need_sign_in=not signed_in)
 
     def _plan_policy(self, presets: dict[str, Preset]) -> None:
@@ -158,15 +177,21 @@ class WrapPlan:
 
     def _back_up(self, content: bytes) -> Path:
         """An earlier backup is never overwritten."""
-        number = 1
-        while True:
-            backup = self.path.with_name(f"{self.path.name}.counterfoil-{number}.bak")
+        for backup in self._backups():
             if not os.path.lexists(backup):
                 _replace_file(backup, content)
-                return backup
+                break
             if backup.is_file() and backup.read_bytes() == content:
-                return backup
-            number += 1
+                break
+        return backup
+
+    def _backups(self) -> Iterator[Path]:
+        return (self.path.with_name(f"{self.path.name}.counterfoil-{n}.bak") for n in count(1))
+
+
+def _content_of(toml: str, path: Path) -> object:
+    comments = sorted(comment.strip() for comment in re.findall("#+([^\r\n]*)", toml))
+    return parse_document(toml, path).data, comments, line_end_of(toml)
 
 
 def _is_wrapped(entry: Place) -> bool:

@@ -5,6 +5,7 @@ the same, so that no secret gets onto a command line.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -13,9 +14,11 @@ from counterfoil.config.dialects import URL_KEYS, Dialect
 from counterfoil.config.documents import Place
 from counterfoil.config.entries import (
     TYPE_KEYS,
+    forwarded_names,
     transport_of,
     variables_of,
 )
+from counterfoil.config.remotes import HELPER_KEYS
 from counterfoil.config.wrap.editors import Edit, Editor
 from counterfoil.config.wrap.own_variables import missing_variables, pass_on
 from counterfoil.config.wrapping import (
@@ -27,10 +30,19 @@ from counterfoil.config.wrapping import (
 
 _SIGN_IN_KEYS = ("oauth", "auth", "scopes", "oauth_resource")
 _NO_OAUTH = "no-oauth"
+_HELPER_VARIABLES = "http_headers_helper_env_vars"
+_DISSOLVED = (*HELPER_KEYS, _HELPER_VARIABLES, "env_http_headers", "bearer_token_env_var")
+"""Keys that become options and variables."""
 
 
 def _headers_key(dialect: Dialect) -> str:
     return "http_headers" if dialect is Dialect.CODEX else "headers"
+
+
+def _positions(entry: Place) -> str:
+    """Where the keys stood that wrapping removes, as `KEY:THE_KEY_BEFORE_IT+...`."""
+    pairs = pairwise(["", *(key for key, _ in entry.members())])
+    return "+".join(f"{key}:{before}" for before, key in pairs if key in _DISSOLVED)
 
 
 def _refuse_unmovable(entry: Place, headers: Sequence[str]) -> None:
@@ -67,8 +79,10 @@ def wrap_remote(
     by_variable = {name: place.text() for name, place in entry["env_http_headers"].members()}
     bearer = entry["bearer_token_env_var"]
     forwarded = [*by_variable.values(), *([bearer.text()] if bearer.given else [])]
+    forwarded += [place.text() for place in entry[_HELPER_VARIABLES].elements()]
     profile, refuses_oauth = profile_named(dialect), entry["oauth"].value is False
     was = [url_key, kind.text() if kind.given else "", _NO_OAUTH if refuses_oauth else ""]
+    was.append(_positions(entry) if dialect is Dialect.CODEX else "")
     wrapping = replace(
         wrapping,
         remote=transport_of(entry, dialect),
@@ -78,8 +92,8 @@ def wrap_remote(
         bearer_env=bearer.text() if bearer.given else None,
     )
     moved = {URL_VARIABLE: url.text()}
-    if entry["headersHelper"].given:
-        moved[HEADER_COMMAND_VARIABLE] = entry["headersHelper"].text()
+    if (helper := entry.first(*HELPER_KEYS)).given:
+        moved[HEADER_COMMAND_VARIABLE] = helper.text()
     words, is_opencode = [*launcher, *wrapping.arguments()], dialect is Dialect.OPENCODE
     env_key, last_key = ("environment", "command") if is_opencode else ("env", "args")
 
@@ -101,26 +115,38 @@ def wrap_remote(
         else:
             editor.put([env_key], moved, after=last_key)
         pass_on(editor, profile, wrapping.own_env, bool(forwarded))
-        for key in ("oauth", "headersHelper", "env_http_headers", "bearer_token_env_var"):
+        for key in ("oauth", *_DISSOLVED):
             if entry[key].given:
                 editor.remove([key])
 
     return edit
 
 
+def _dissolved_values(entry: Place, wrapping: Wrapping, dialect: Dialect) -> dict[str, object]:
+    pairs = (header.partition("=") for header in wrapping.headers)
+    by_variable = {name: variable for name, _, variable in pairs if variable}
+    for_helper = forwarded_names(entry)
+    for name in (*wrapping.own_env, *by_variable.values(), wrapping.bearer_env):
+        if name in for_helper:
+            for_helper.remove(name)
+    helper = variables_of(entry)[HEADER_COMMAND_VARIABLE].value
+    return {
+        "http_headers_helper" if dialect is Dialect.CODEX else "headersHelper": helper,
+        _HELPER_VARIABLES: helper and for_helper,
+        "env_http_headers": by_variable,
+        "bearer_token_env_var": wrapping.bearer_env,
+    }
+
+
 def unwrap_remote(entry: Place, wrapping: Wrapping, dialect: Dialect) -> Edit:
-    url_key, kind, oauth, *_ = f"{wrapping.was or 'url'},,".split(",")
+    url_key, kind, oauth, positions, *_ = f"{wrapping.was or 'url'},,,".split(",")
+    before = dict(pair.partition(":")[::2] for pair in positions.split("+") if pair)
     env, type_place = variables_of(entry), entry.first(*TYPE_KEYS)
     env_key = str(env.keys[-1])
     url = env[URL_VARIABLE].text()
     pairs = [header.partition("=") for header in wrapping.headers]
-    by_variable = {name: variable for name, _, variable in pairs if variable}
     names = {header_variable(name): name for name, _, variable in pairs if not variable}
-    restored = {
-        "headersHelper": env[HEADER_COMMAND_VARIABLE].value,
-        "env_http_headers": by_variable,
-        "bearer_token_env_var": wrapping.bearer_env,
-    }
+    restored = _dissolved_values(entry, wrapping, dialect)
     for variable, place in env.members():
         if variable not in (*names, *wrapping.own_env, URL_VARIABLE, HEADER_COMMAND_VARIABLE):
             raise place.error("a server with a URL has no place for this. Remove it")
@@ -130,22 +156,22 @@ def unwrap_remote(entry: Place, wrapping: Wrapping, dialect: Dialect) -> Edit:
             editor.put([str(type_place.keys[-1])], kind or "http")
         editor.rename(["command"], url_key)
         editor.put([url_key], url)
-        for key, value in restored.items():
-            if value:
-                editor.put([key], value, after=url_key)
         if oauth == _NO_OAUTH:
             editor.put(["oauth"], False, after=url_key)
         for key in ("args", "env_vars"):
             if entry[key].given:
                 editor.remove([key])
-        if not names:
+        if names:
+            for variable, _ in env.members():
+                if variable in names:
+                    editor.rename([env_key, variable], names[variable])
+                else:
+                    editor.remove([env_key, variable])
+            editor.rename([env_key], _headers_key(dialect))
+        else:
             editor.remove([env_key])
-            return
-        for variable, _ in env.members():
-            if variable in names:
-                editor.rename([env_key, variable], names[variable])
-            else:
-                editor.remove([env_key, variable])
-        editor.rename([env_key], _headers_key(dialect))
+        for key in dict.fromkeys([*before, *restored]):
+            if restored.get(key):
+                editor.put([key], restored[key], after=before.get(key, url_key))
 
     return edit
