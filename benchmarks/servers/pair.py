@@ -45,6 +45,7 @@ class Pair:
     """Each method that `tools` names prepares a case for that tool."""
 
     title: ClassVar[str]
+    recipe: ClassVar[str]
     programs: ClassVar[Sequence[Path]]
     """What must be installed."""
     tools: ClassVar[Sequence[str]]

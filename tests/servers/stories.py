@@ -64,7 +64,7 @@ def each_tool(outcomes):
     return stories
 
 
-def suite(pair_class, recipe_name, stories):
+def suite(pair_class, stories):
     """The tests of one pair. All its stories run in one gateway, which is what keeps them quick."""
 
     @pytest.mark.timeout(900)
@@ -94,7 +94,7 @@ def suite(pair_class, recipe_name, stories):
                 assert trial.ran_again, heard
 
         def test_the_recipe_fits_every_tool_and_the_benchmark_has_every_write(self, played):
-            schemas, recipe = played[1], shelf.shipped(recipe_name).check()
+            schemas, recipe = played[1], shelf.shipped(pair_class.recipe).check()
             assert recipe.misfits(schemas) == {}
             writes = set(schemas) - recipe.harmless
             assert writes == {*pair_class.tools, *pair_class.not_run}

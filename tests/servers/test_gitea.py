@@ -105,4 +105,4 @@ STORIES = {
     "an argument of the wrong type": answered("create_issue", FAILED, {"milestone": "timeout"}),
 }
 
-TestGitea = suite(Gitea, "gitea", STORIES)
+TestGitea = suite(Gitea, STORIES)

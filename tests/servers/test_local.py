@@ -144,6 +144,6 @@ GIT = {
     "an unknown branch": answered("git_checkout", FAILED, {"branch_name": "timeout"}),
 }
 
-TestFilesystem = suite(Filesystem, "filesystem", FILES)
-TestMemory = suite(Memory, "memory", MEMORY)
-TestGit = suite(Git, "git", GIT)
+TestFilesystem = suite(Filesystem, FILES)
+TestMemory = suite(Memory, MEMORY)
+TestGit = suite(Git, GIT)

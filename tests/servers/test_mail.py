@@ -74,4 +74,4 @@ STORIES = {
     "a plain success": answered("send_email", EXECUTED, {"subject": "Email delivery [unknown: x]"}),
 }
 
-TestMail = suite(Mail, "email", STORIES)
+TestMail = suite(Mail, STORIES)

@@ -82,4 +82,4 @@ STORIES = {
     "an unknown todo": answered("complete-todo", FAILED, {"uid": "504"}),
 }
 
-TestRadicale = suite(Radicale, "caldav", STORIES)
+TestRadicale = suite(Radicale, STORIES)

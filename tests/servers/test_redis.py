@@ -97,4 +97,4 @@ STORIES = {
     "an argument of the wrong type": answered("expire", FAILED, {"expire_seconds": "timeout"}),
 }
 
-TestRedis = suite(Redis, "redis", STORIES)
+TestRedis = suite(Redis, STORIES)

@@ -94,6 +94,6 @@ FENCED = {
     ),
 }
 
-TestSqlite = suite(Sqlite, "sqlite", SQLITE)
-TestPostgres = suite(Postgres, "dbhub", POSTGRES)
-TestFenced = suite(Fenced, "dbhub", FENCED)
+TestSqlite = suite(Sqlite, SQLITE)
+TestPostgres = suite(Postgres, POSTGRES)
+TestFenced = suite(Fenced, FENCED)

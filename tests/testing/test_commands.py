@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -47,6 +48,9 @@ def test_the_demo_counts_both_sides_in_80_columns(counterfoil):
     assert outcomes[0] == "cancelled before it was created"
     assert outcomes[1] == "created before the cancellation: ticket 1"
     assert outcomes[5].startswith("unconfirmed")
+    [commit, _] = re.findall(r"git +makes commit (\w+)", done.stdout)
+    assert outcomes[7] == f"committed: {commit}, and not run again"
+    assert "hears: error, nothing to commit" in done.stdout
     assert max(map(len, lines)) <= 80
 
 

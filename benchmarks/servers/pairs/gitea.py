@@ -38,6 +38,7 @@ LEVEL = Warn
 
 class Gitea(Pair):
     title = "Gitea"
+    recipe = "gitea"
     programs = (BACKEND_BIN / "gitea", PYTHON_BIN / "gitea-mcp")
     speaks_http = True
     tools = (

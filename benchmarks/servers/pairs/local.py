@@ -10,6 +10,7 @@ from benchmarks.servers.pair import REFERENCE_BIN, Case, Pair
 
 class Filesystem(Pair):
     title = "filesystem"
+    recipe = "filesystem"
     programs = (REFERENCE_BIN / "mcp-server-filesystem",)
     tools = ("edit_file", "write_file", "move_file", "create_directory")
 
@@ -44,6 +45,7 @@ class Filesystem(Pair):
 
 class Memory(Pair):
     title = "memory"
+    recipe = "memory"
     programs = (REFERENCE_BIN / "mcp-server-memory",)
     tools = (
         *("create_entities", "create_relations", "add_observations"),
@@ -106,6 +108,7 @@ class Memory(Pair):
 
 class Git(Pair):
     title = "git"
+    recipe = "git"
     programs = (Path(sys.executable).with_name("mcp-server-git"),)
     tools = ("git_commit", "git_add", "git_reset", "git_create_branch", "git_checkout")
 

@@ -56,6 +56,7 @@ _MAILBOX = "  mailbox {0} {{\n    auto = create\n    special_use = \\{0}\n  }}"
 
 class Mail(Pair):
     title = "mail"
+    recipe = "email"
     programs = (Path("/usr/sbin/dovecot"), PYTHON_BIN / "mcp-email-server")
     slow_to_notice = True
     tools = (

@@ -16,6 +16,7 @@ TODO = "VTODO", "SUMMARY:Buy toner"
 
 class Radicale(Pair):
     title = "Radicale"
+    recipe = "caldav"
     programs = (PYTHON_BIN / "radicale", NODE_BIN / "caldav-mcp")
     speaks_http = True
     tools = (

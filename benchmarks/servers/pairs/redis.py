@@ -16,6 +16,7 @@ _NEEDS_MODULE = "needs a Redis module that this build lacks"
 
 class Redis(Pair):
     title = "Redis"
+    recipe = "redis"
     programs = (BACKEND_BIN / "redis-server", PYTHON_BIN / "redis-mcp-server")
     tools = (
         *("rpush", "lpush", "lpop", "rpop", "lrem", "set", "delete", "expire", "rename"),

@@ -13,6 +13,7 @@ from tests.support.programs import postgres_directory
 
 class Sqlite(Pair):
     title = "SQLite"
+    recipe = "sqlite"
     programs = (PYTHON_BIN / "mcp-server-sqlite",)
     tools = ("write_query", "create_table")
     not_run: ClassVar = {"append_insight": "changes only the server's own memory"}
@@ -50,6 +51,7 @@ class Sqlite(Pair):
 
 class Postgres(Pair):
     title = "PostgreSQL"
+    recipe = "dbhub"
     programs = (NODE_BIN / "dbhub",)
     tools = ("execute_sql",)
     commit = rb"INSERT INTO orders"
@@ -88,3 +90,9 @@ class Fenced(Postgres):
         self.ask(
             "CREATE TABLE cf_keys (key text PRIMARY KEY, fenced boolean NOT NULL DEFAULT false)"
         )
+
+    def execute_sql(self) -> Case:
+        """Two statements, so that there is a COMMIT to lose without the fence too."""
+        case = super().execute_sql()
+        case.arguments["sql"] += "; SELECT 1"
+        return case
