@@ -34,7 +34,8 @@ class RememberedAnswers:
 
     def __init__(self, command: Sequence[str]) -> None:
         self._command = command
-        self._directory = user_cache_path("counterfoil", appauthor=False) / "answers"
+        own = os.environ.get("COUNTERFOIL_CACHE")
+        self._directory = Path(own or user_cache_path("counterfoil", appauthor=False), "answers")
         self._has_pruned = False
 
     def get(self, asked: Asked) -> bytes | None:

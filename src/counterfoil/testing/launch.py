@@ -50,9 +50,10 @@ def launch(
     words: list[str] = []
     for word in command:
         words += server if word == "{server}" else [_fill(word, values)]
-    # The user's own ledger and web proxy have no part in a test.
+    # The user's own ledger, cache and web proxy have no part in a test.
     bypass = ",".join(filter(None, ["127.0.0.1", getproxies().get("no")]))
     env = {"COUNTERFOIL_LEDGER": ledger, "NO_PROXY": bypass, "no_proxy": bypass}
+    env["COUNTERFOIL_CACHE"] = str(directory / "cache")
     program = Program(words, env, log, speaks=port is None)
     if port is None:
         return program, program
