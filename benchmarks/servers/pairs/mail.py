@@ -99,7 +99,7 @@ class Mail(Pair):
             "EMAIL_ADDRESS": "ada@example.com",
             "USER_NAME": "ada",
             "PASSWORD": "secret",
-            "ALLOWED_RECIPIENTS": "bob@example.com",
+            "ALLOWED_RECIPIENTS": "bob*@example.com",
         }
         for protocol, relay in (("IMAP", self.relay), ("SMTP", self._smtp_relay)):
             address = {"HOST": "127.0.0.1", "PORT": str(relay.port), "SSL": "false"}
@@ -153,7 +153,7 @@ class Mail(Pair):
     def _letter(self) -> dict[str, Any]:
         name = self.fresh("order")
         text = {"subject": f"About {name}", "body": f"We sent {name} today."}
-        return {**ACCOUNT, "recipients": ["bob@example.com"], **text}
+        return {**ACCOUNT, "recipients": [f"bob+{name}@example.com"], **text}
 
     def _sent(self, arguments: dict[str, Any]) -> Case:
         body = arguments["body"]

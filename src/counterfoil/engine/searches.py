@@ -122,7 +122,8 @@ async def _rivals(core: Core, reader: Reader, ours: History, search: Search) -> 
     async for other in _others(core, operation):
         guide = reader.server.guide(other.tool, reader.caller)
         rules = guide.fit.rules if guide.fit is not None else ()
-        if not any(look.tool in tools for rule in rules for look in rule.all_looks()):
+        looks = (look for rule in rules for look in rule.all_looks())
+        if not any(look.tool in tools or (look.place and search.look.place) for look in looks):
             continue
         settle_after = guide.treatment.policy.settle_after
         if not may_have_interfered(other, operation, settle_after):
@@ -133,7 +134,7 @@ async def _rivals(core: Core, reader: Reader, ours: History, search: Search) -> 
         their_search = guide.search(theirs.arguments, other.id, search.look.way) or guide.search(
             theirs.arguments, other.id
         )
-        if their_search is None or not any(read in search.reads for read in their_search.reads):
+        if their_search is None or not search.meets(their_search):
             continue
         # A server of this name may be another destination, with its own records.
         is_here = (

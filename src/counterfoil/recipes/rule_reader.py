@@ -20,8 +20,11 @@ _OF_ANY_READ = ("tool", "arguments", "missing", "error", "tell")
 _OF_A_LIST = ("records", "match", "page", "newest_first", "complete")
 # For each way to look: the keys that it must have, and all that it may have.
 _KEYS: dict[Way, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    "before_after": (("records", "id", "match"), (*_OF_A_LIST, "each", "id", "rising")),
-    "read_back": (("state", "holds"), ("each", "state", "holds", "no_op_if_held", "complete")),
+    "before_after": (("records", "id", "match"), (*_OF_A_LIST, "each", "place", "id", "rising")),
+    "read_back": (
+        ("state", "holds"),
+        ("each", "place", "state", "holds", "no_op_if_held", "complete"),
+    ),
     "stamp": (("argument", "text", "records", "match"), (*_OF_A_LIST, "argument", "text")),
     "fence": (
         ("argument", "text", "holds", "fenced"),

@@ -21,6 +21,7 @@ class Look(msgspec.Struct, frozen=True, kw_only=True):
     tool: str
     arguments: Mapping[str, Any] = {}
     each: Expression | None = None
+    place: Expression | None = None
     missing: Expression | None = None
     error: Expression | None = None
     complete: Expression | None = None

@@ -56,6 +56,13 @@ class _Part(NamedTuple):
     look: Look
     item: Any
     read: Read
+    place: list[Any] | None
+
+    def meets(self, other: "_Part") -> bool:
+        """Whether both are about one place, or one about a place inside the other's."""
+        if self.place is None or other.place is None:
+            return self.read == other.read
+        return all(ours == theirs for ours, theirs in zip(self.place, other.place, strict=False))
 
 
 class Search:
@@ -97,25 +104,26 @@ class Search:
             return judge_stamp(sights[0])
         if before is None or not self.can_use(before):
             raise ReadError("there is no read from before the call to compare with")
-        theirs = [
-            [claim for rival in rivals for claim in _claims(rival, read, answer)]
-            for read, answer in zip(self.reads, answers, strict=True)
-        ]
         parts = list(zip(self._parts, sights, before.items, strict=True))
         findings: list[Conclusion] = []
         for look in self._looks:
-            own = [(part.read, sight, seen) for part, sight, seen in parts if part.look is look]
-            judge = judge_states if look.way == "read_back" else judge_records
+            own = [(part, sight, seen) for part, sight, seen in parts if part.look is look]
+            places: dict[str, tuple[_Part, list[tuple[Sight, Seen]]]] = {}
+            for part, sight, seen in own:
+                _, ours = places.setdefault(digest([part.read, part.place]), (part, []))
+                ours.append((sight, seen))
             judged: list[Conclusion] = []
-            for read, claims in zip(self.reads, theirs, strict=True):
-                judged += judge(
-                    [(sight, seen) for each, sight, seen in own if each == read], claims
-                )
+            for part, ours in places.values():
+                judged += _judge_place(part, ours, answers[self.reads.index(part.read)], rivals)
             if not judged and look is self.look:
                 return judge_held([(sight, seen) for _, sight, seen in own])
             # A second lookup that held before the call confirms nothing.
             findings += judged or [Conclusion("absent", "the state is as before")]
         return together(findings)
+
+    def meets(self, other: "Search") -> bool:
+        """Whether the other call may change what this one looks at."""
+        return any(ours.meets(theirs) for ours in self._parts for theirs in other._parts)
 
     def can_use(self, before: Before | None) -> bool:
         return before is not None and before.search == self._digest()
@@ -132,21 +140,26 @@ class Search:
         return all(each.holds() or each.matching(range(len(each.records))) for each in sights)
 
     def sights_of(
-        self, read: Read, answer: ServerReply, before: Before | None
-    ) -> Iterator[tuple[Sight, Seen]]:
-        """How the items that use this read see an answer. With no read before, all of it is new."""
+        self, other: _Part, answer: ServerReply, before: Before | None
+    ) -> Iterator[tuple[Read, Sight | None, Seen]]:
+        """How the items in another call's place see its answer, if it is from their own tool.
+
+        With no read before, all of it is new.
+        """
         scope = Scope(self._definitions, **self._values, answer=answer)
         known = self.can_use(before)
         for position, part in enumerate(self._parts):
-            if part.read == read:
+            if part.meets(other):
                 seen = before.items[position] if before and known else Seen()
-                yield Sight(part.look, scope.having(item=part.item)), seen
+                can_see = part.read.tool == other.read.tool
+                sight = Sight(part.look, scope.having(item=part.item)) if can_see else None
+                yield part.read, sight, seen
 
     def _sights(self, answers: Sequence[ServerReply]) -> list[Sight]:
         scope = Scope(self._definitions, **self._values)
         return [
             Sight(look, scope.having(item=item, answer=answers[self.reads.index(read)]))
-            for look, item, read in self._parts
+            for look, item, read, _ in self._parts
         ]
 
     def _digest(self) -> str:
@@ -161,7 +174,13 @@ def _parts(look: Look, scope: Scope) -> list[_Part]:
     items = [None] if look.each is None else scope.value(look.each)
     if not isinstance(items, list) or not 0 < len(items) <= MAX_ITEMS:
         raise ReadError(f"the call has no items to look for, or more than {MAX_ITEMS}")
-    return [_Part(look, item, _read(look, scope.having(item=item))) for item in items]
+    scopes = ((item, scope.having(item=item)) for item in items)
+    return [_Part(look, item, _read(look, each), _place(look, each)) for item, each in scopes]
+
+
+def _place(look: Look, scope: Scope) -> list[Any] | None:
+    place = look.place and scope.value(look.place)
+    return place if place is None or isinstance(place, list) else [place]
 
 
 def _read(look: Look, scope: Scope) -> Read:
@@ -172,8 +191,23 @@ def _read(look: Look, scope: Scope) -> Read:
     return Read(look.tool, {name: value for name, value in values.items() if value is not None})
 
 
-def _claims(rival: Rival, read: Read, answer: ServerReply) -> list[Claim]:
-    # Without its read before, a reply may be that of a call which found its record there already.
-    made_one = rival.replied and rival.search.can_use(rival.before)
-    sights = rival.search.sights_of(read, answer, rival.before)
-    return [Claim(sight, seen, made_one, rival.older, rival.proofs) for sight, seen in sights]
+def _judge_place(
+    part: _Part, ours: list[tuple[Sight, Seen]], answer: ServerReply, rivals: Sequence[Rival]
+) -> list[Conclusion]:
+    claims, is_disturbed = [], False
+    for rival in rivals:
+        # Without its read before, a reply may be that of a call which found its record there.
+        made_one = rival.replied and rival.search.can_use(rival.before)
+        for read, sight, seen in rival.search.sights_of(part, answer, rival.before):
+            if sight is None:
+                is_disturbed = True
+            elif read == part.read:
+                claims.append(Claim(sight, seen, made_one, rival.older, rival.proofs))
+            else:
+                # Our read may not show its record, so it can contest a record but explain none.
+                claims.append(Claim(sight, seen, False, rival.older, ()))
+    judge = judge_states if part.look.way == "read_back" else judge_records
+    judged = list(judge(ours, claims))
+    if is_disturbed:
+        return [Conclusion("open", "another call has written to the same place") for _ in judged]
+    return judged
