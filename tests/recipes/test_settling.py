@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 
@@ -72,6 +73,23 @@ async def test_until_settle_after_the_repeat_is_held_and_a_late_commit_is_found(
         tracker.add(FIRE["title"])
         assert (await error.lookup()).outcome == "executed"
     assert tracker.called().count("create_issue") == 1
+
+
+@pytest.mark.parametrize("then", ["exit", GATEWAY_TIMEOUT], ids=["exit", "504"])
+@pytest.mark.parametrize(
+    ("policy", "key", "is_told"),
+    [({}, None, True), ({"on_repeat": "warn"}, None, False), ({"on_repeat": "warn"}, "k", True)],
+)
+async def test_the_agent_is_told_when_to_ask_again_unless_that_would_just_run(
+    tracker, then, policy, key, is_told
+):
+    tracker.fault("create_issue", then, times=0)
+    async with tracker.open(settle_after="10m", **policy) as tools:
+        first, repeat = [str(await error_of(tools, key=key)) for _ in range(2)]
+        (operation,) = await tools.operations.list()
+        recalled = await tools._assembly.engine.recall(operation.id)
+    for text in (first, repeat, recalled.text):
+        assert bool(re.search(r"the same call in \d+ minutes", text)) == is_told, text
 
 
 async def test_text_that_the_server_altered_is_not_taken_for_absent(tracker):

@@ -20,6 +20,7 @@ from counterfoil.ledger.interface import History, Ledger, LedgerError, Query
 from counterfoil.operations.conditions import StopReason
 from counterfoil.operations.evidence import Evidence, Fact, Outcome
 from counterfoil.operations.ids import operation_id_at
+from counterfoil.operations.lookups import seconds_to_settle
 from counterfoil.operations.operation import Operation
 from counterfoil.presentation import answers
 from counterfoil.presentation.answers import Answer, Verdict
@@ -131,7 +132,12 @@ class Engine(Decisions):
         reply = await self._core.stored_reply(operation)
         if reply is not None and operation.answered and not operation.contradicted:
             return say_if_redacted(Answer(Verdict.REPLY, operation, reply))
-        return answers.describe(operation, reply)
+        wait_s = None
+        if (server := self._core.server_of(operation)) is not None:
+            policy = server.policy_for(operation.tool, Caller(principal=operation.principal))
+            now = self._core.clock.now_for(operation.outcome_at)
+            wait_s = seconds_to_settle(operation, policy, now)
+        return answers.describe(operation, reply, settles_in_s=wait_s)
 
     def note_told(self, operation: Operation, how: str, *, with_reply: bool = False) -> None:
         """Record that its caller learned this outcome by another way than a call's answer."""

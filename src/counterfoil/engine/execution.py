@@ -27,6 +27,7 @@ from counterfoil.operations.conditions import StopReason, is_worth_looking_up
 from counterfoil.operations.dispatch import Action, Event, Phase, next_move, waits_for_disk
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
 from counterfoil.operations.identity import with_key
+from counterfoil.operations.lookups import seconds_to_settle
 from counterfoil.operations.operation import Operation, ReplyKind
 from counterfoil.operations.policy import Treatment
 from counterfoil.presentation import answers
@@ -472,11 +473,14 @@ class Execution:
                 waiter.pass_on(reply, self.record, unrecorded, repeat=repeat)
 
     def _describe(self, waiters: list[Waiter]) -> None:
+        wait_s = seconds_to_settle(self.operation, self.treatment.policy, self.now())
         for waiter in waiters:
             reply, repeat = self._found or self._reply, waiter is not self.first
-            answer = answers.describe(self.operation, reply, self._cause, repeat=repeat)
+            answer = answers.describe(
+                self.operation, reply, self._cause, repeat=repeat, settles_in_s=wait_s
+            )
             if self._reply is not None and waiter.counted:
-                answer = answers.beside_doubtful(self._reply, answer)
+                answer = answers.beside_doubtful(self._reply, answer, wait_s)
             waiter.answer(answer, self.record)
 
     def _describe_to_timed_out(self, _: Cause) -> None:

@@ -16,6 +16,7 @@ from counterfoil.engine.waiter import Waiter
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations.conditions import StopReason, may_join
 from counterfoil.operations.evidence import Fact, Outcome
+from counterfoil.operations.lookups import seconds_to_settle
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.repeats import (
     Step,
@@ -254,7 +255,8 @@ class Repeat:
         elif step is Step.REPLAY or step is Step.TELL:
             answer = answers.settled_earlier(earlier, reply, policy, now, keyed=keyed)
         elif self._bound:
-            answer = answers.describe(earlier, reply, repeat=True)
+            wait_s = seconds_to_settle(earlier, policy, now)
+            answer = answers.describe(earlier, reply, repeat=True, settles_in_s=wait_s)
         else:
             answer = answers.held(earlier, policy, now, reply)
         self._waiter.answer(answer, Record(earlier))

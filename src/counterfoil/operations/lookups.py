@@ -78,6 +78,18 @@ def is_assumed_absent(
     )
 
 
+def seconds_to_settle(operation: Operation, policy: Policy, now: float) -> float | None:
+    """How long until a lookup can rule the call out. None if a repeat then is of no use, or unsafe.
+
+    It is unsafe where it would run although the lookup has shown nothing.
+    """
+    if policy.settle_after is None or not (may_search(operation) or operation.has_lookup):
+        return None
+    stays_held = policy.on_repeat == "hold" and policy.hold > policy.settle_after
+    left_s = policy.settle_after - max(0.0, now - operation.outcome_at)
+    return left_s if 0 < left_s < float("inf") and (stays_held or operation.key_digest) else None
+
+
 def next_lookup_at(operation: Operation, policy: Policy) -> float | None:
     if operation.outcome is not Outcome.UNCONFIRMED:
         return None

@@ -9,6 +9,7 @@ import msgspec
 
 from counterfoil import rawjson
 from counterfoil.operations.evidence import Outcome
+from counterfoil.operations.lookups import seconds_to_settle
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Policy
 from counterfoil.sources.interface import Reply, SourceError
@@ -152,9 +153,8 @@ def held(operation: Operation, policy: Policy, now: float, reply: Reply | None =
         then = "If you are sure that it should run, make the same call once more."
     else:
         then = f"To run it anyway, {_after(policy.hold - age_s)}."
-    if operation.way is not None and age_s < (policy.settle_after or 0) < policy.hold:
-        wait = span((policy.settle_after or 0) - age_s + 1)
-        then = f"It is being looked up: the same call in {wait} may get the answer. {then}"
+    if not operation.settled and (wait_s := seconds_to_settle(operation, policy, now)):
+        then = f"{_when_to_repeat(wait_s)} {then}"
     text = (
         f"Unconfirmed: an identical call {span(age_s)} ago may or may not have taken effect, so"
         f" this one was held and the tool did not run again. Operation {operation.id}."
@@ -180,7 +180,7 @@ def similar(earlier: Operation, found: Reply | None, now: float) -> Answer:
     return Answer(Verdict.HELD, earlier, text=text, replayed=True)
 
 
-def beside_doubtful(reply: Reply, described: Answer) -> Answer:
+def beside_doubtful(reply: Reply, described: Answer, settles_in_s: float | None) -> Answer:
     """A reply that left the effect open is passed on as it came, with our words as its notice.
 
     Once a lookup has settled the call, an error would mislead, so our words quote it instead.
@@ -193,7 +193,7 @@ def beside_doubtful(reply: Reply, described: Answer) -> Answer:
         described.add_note(f"The server had answered: {_quoted(reply)}")
         return described
     found = described.reply if described.reply is not reply else None
-    notice = describe(operation, found, repeat=described.replayed).text
+    notice = describe(operation, found, repeat=described.replayed, settles_in_s=settles_in_s).text
     verdict = Verdict.REPLAYED if described.replayed else Verdict.REPLY
     return Answer(verdict, operation, reply, notice, replayed=described.replayed)
 
@@ -204,9 +204,10 @@ def describe(
     cause: BaseException | None = None,
     *,
     repeat: bool = False,
+    settles_in_s: float | None = None,
 ) -> Answer:
     """Say where an operation stands when its tool's own reply is not the answer."""
-    verdict, lead, advice = _standing(operation)
+    verdict, lead, advice = _standing(operation, settles_in_s)
     parts = [lead]
     if cause is not None:
         parts.append(f"Cause: {_sentence(cause)}")
@@ -271,7 +272,7 @@ def _block_text(block: object) -> str:
     return f"[{block.get('type', 'content')}: {inner.get('uri') or inner.get('mimeType') or '?'}]"
 
 
-def _standing(operation: Operation) -> tuple[Verdict, str, str]:
+def _standing(operation: Operation, settles_in_s: float | None) -> tuple[Verdict, str, str]:
     tool = f"'{operation.tool}'"
     if operation.twice:
         lead = f"Executed: {tool} took effect, and it was found more than once."
@@ -298,9 +299,16 @@ def _standing(operation: Operation) -> tuple[Verdict, str, str]:
         return Verdict.UNCONFIRMED, f"Unconfirmed: {tool} gave no result.", "It is safe to repeat."
     lead = f"Unconfirmed: {tool} may or may not have taken effect."
     advice = "Do not repeat or reword it. Check whether it took effect, or ask the user."
-    if operation.way is not None:
-        advice += " It is being looked up, so its status may be known in a minute."
+    if settles_in_s is not None:
+        advice = f"Do not repeat or reword it now. {_when_to_repeat(settles_in_s)}"
     return Verdict.UNCONFIRMED, lead, advice
+
+
+def _when_to_repeat(wait_s: float) -> str:
+    return (
+        f"It is being looked up: the same call in {span(math.ceil(wait_s))} may get the answer,"
+        " and runs if the lookup then shows that it did not take effect."
+    )
 
 
 def _after(wait_s: float) -> str:
