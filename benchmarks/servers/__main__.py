@@ -7,16 +7,21 @@ the servers and their backends.
 """
 
 import argparse
+import os
 import sys
+import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from benchmarks.servers.agent import Agent, WrappedAgent
 from benchmarks.servers.pairs import PAIRS
 from benchmarks.servers.trials import ServerTrial, faults_of, finish, strike
+from counterfoil.operations.lookups import RECIPE_SETTLE_AFTER_S
 
-SHIPPED_SETTLE_AFTER_S = 60.0
 SETTLED_TARGET = 0.85
+# A pair that only waits out `settle_after` needs none. One is spare, for a server's own waits.
+_CORES = threading.Semaphore((os.cpu_count() or 1) + 1)
 
 _HEAD = """\
 | Server | Write tools (with a lookup) | Faults | Direct: duplicates | Direct: false outcomes \
@@ -25,38 +30,31 @@ _HEAD = """\
 |---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"""
 
 
-def measure(
-    names: Sequence[str], settle_after_s: float | None
-) -> dict[str, list[list[ServerTrial]]]:
-    """Each pair's trials: direct, and through counterfoil."""
-    results, gateways = {}, []
+def measure(name: str, settle_after_s: float | None) -> list[list[ServerTrial]]:
+    """A pair's trials: direct, and through counterfoil."""
     with ExitStack() as running:
-        for name in names:
-            print(f"{name}...", file=sys.stderr)
+        with _CORES:
             pair = running.enter_context(PAIRS[name]())
-            direct, wrapped = results[pair.title] = [
+            direct, wrapped = (
                 [
                     ServerTrial(pair, tool, pair.case(tool), fault)
                     for fault in faults_of(pair)
                     for tool in pair.tools
                 ]
                 for _ in range(2)
-            ]
+            )
             gateway = running.enter_context(WrappedAgent(pair, settle_after_s))
             with Agent(pair) as person:
                 strike(person, person, direct)
                 strike(gateway, person, wrapped)
-            gateways.append((gateway, wrapped))
-        # Only now, so that the pairs wait out settle_after together.
-        for gateway, wrapped in gateways:
-            finish(gateway, wrapped, settle_after_s or SHIPPED_SETTLE_AFTER_S)
-    return results
+        finish(gateway, wrapped, settle_after_s or RECIPE_SETTLE_AFTER_S)
+    notable = (trial for trial in wrapped if trial.false or trial.duplicates or not trial.settled)
+    print(*notable, row(pair.title, direct, wrapped), sep="\n", file=sys.stderr)
+    return [direct, wrapped]
 
 
 def with_lookup(trials: Sequence[ServerTrial]) -> list[ServerTrial]:
-    """The trials of the tools for which the recipe made a lookup, under any fault."""
-    tools = {(trial.pair, trial.tool) for trial in trials if trial.operation.has_lookup}
-    return [trial for trial in trials if (trial.pair, trial.tool) in tools]
+    return [trial for trial in trials if trial.has_lookup]
 
 
 def row(title: str, direct: Sequence[ServerTrial], wrapped: Sequence[ServerTrial]) -> str:
@@ -83,12 +81,11 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PAIRS, default=[*PAIRS])
     parser.add_argument("--settle-after", type=float, help="in place of the shipped 60 seconds")
     options = parser.parse_args()
-    results = measure(options.only, options.settle_after)
+    with ThreadPoolExecutor(len(options.only)) as pool:
+        runs = {name: pool.submit(measure, name, options.settle_after) for name in options.only}
+    results = {PAIRS[name].title: run.result() for name, run in runs.items()}
     direct, wrapped = ([t for sides in results.values() for t in sides[side]] for side in (0, 1))
 
-    for trial in wrapped:
-        if trial.false or trial.duplicates or not trial.settled:
-            print(trial, file=sys.stderr)
     print(_HEAD)
     for title, sides in results.items():
         print(row(title, *sides))

@@ -9,8 +9,8 @@ from benchmarks.servers.agent import Agent
 from benchmarks.servers.pair import Case, Pair
 from benchmarks.servers.relay import Break
 from counterfoil.ledger.interface import History
-from counterfoil.operations.evidence import Fact
 from counterfoil.operations.operation import Operation
+from counterfoil.recipes import shelf
 from counterfoil.testing.client import Reply
 from counterfoil.testing.journal import DEADLINE_S, wait_until
 from counterfoil.testing.told import Told, read_told
@@ -42,7 +42,6 @@ _TOGETHER = (
     (*_NEVER_ARRIVES, Fault.REPLY_LOST),
     (Fault.KILL,),
 )
-_IN_VAIN = (Fact.NOT_FOUND, Fact.LOOKUP_FAILED)
 # The mail server takes over a minute to give up on a lost reply.
 _PATIENCE_S = 3 * DEADLINE_S
 
@@ -113,7 +112,15 @@ class ServerTrial:
     @property
     def ran_again(self) -> bool:
         first = self.operation and self.operation.id
-        return any(told.operation_id not in (None, first) for told in self.answers)
+        own = (told for told in self.answers if not told.replayed)
+        return any(told.operation_id not in (None, first) for told in own)
+
+    @property
+    def has_lookup(self) -> bool:
+        """By the recipe, so that a call whose read before has failed still counts."""
+        rules = shelf.shipped(self.pair.recipe).rules(self.tool)
+        rule = next(rule for rule in rules if rule.applies_to(self.case.arguments))
+        return bool(rule.lookup or (rule.fence and self.pair.policy))
 
     @property
     def settled(self) -> bool:
@@ -142,29 +149,23 @@ def strike(agent: Agent, person: Agent, trials: Sequence[ServerTrial]) -> None:
 
 
 def finish(agent: Agent, trials: Sequence[ServerTrial], settle_after_s: float) -> None:
-    """Wait for the lookup that follows `settle_after`, and repeat what was not executed."""
-
-    def looked(history: History) -> bool:
-        operation = history.operation
-        over_at = operation.outcome_at + settle_after_s
-        late = [
-            entry for entry in history.evidence if entry.kind in _IN_VAIN and entry.at >= over_at
-        ]
-        # Two, because the first may have begun before the time was over.
-        return operation.settled or len(late) >= 2 or not operation.has_lookup
-
+    """Wait out `settle_after`, as the agent was told to, and ask for what is still wanted."""
     recorded = [trial for trial in trials if trial.operation]
-    deadline = time.monotonic() + 3 * settle_after_s + _PATIENCE_S
-    while True:
+
+    def read_ledger() -> list[Operation]:
         histories = agent.histories()
         for trial in recorded:
             trial.history = histories[trial.operation.id]
-        if all(looked(trial.history) for trial in recorded) or time.monotonic() > deadline:
-            break
-        time.sleep(1)
+        return [trial.operation for trial in recorded]
+
+    wait_until(lambda: all(each.outcome != "pending" for each in read_ledger()), "calls to end")
+    looked_for = [each.outcome_at for each in read_ledger() if each.way and not each.settled]
+    time.sleep(max(0, max(looked_for, default=0) + settle_after_s - time.time()))
+    read_ledger()
     for trial in recorded:
-        if trial.outcome == "not_executed" and not trial.ran_again:
+        if trial.outcome in ("unconfirmed", "not_executed") and not trial.ran_again:
             _repeat(agent, trial)
+    read_ledger()
 
 
 def _send(agent: Agent, person: Agent, trial: ServerTrial) -> None:

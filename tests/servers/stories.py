@@ -93,6 +93,11 @@ def suite(pair_class, stories):
             if story.outcome == NOT_EXECUTED:
                 assert trial.ran_again, heard
 
+        def test_the_benchmark_counts_each_call_that_was_looked_for(self, played):
+            trials = [trial for trial in played[0].values() if trial.operation.way]
+            assert all(trial.has_lookup for trial in trials)
+            assert trials or pair_class.title == "PostgreSQL"
+
         def test_the_recipe_fits_every_tool_and_the_benchmark_has_every_write(self, played):
             schemas, recipe = played[1], shelf.shipped(pair_class.recipe).check()
             assert recipe.misfits(schemas) == {}
