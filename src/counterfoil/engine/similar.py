@@ -6,6 +6,8 @@
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from counterfoil import rawjson
 from counterfoil.engine.asking import standing_release
 from counterfoil.engine.core import Core
@@ -43,7 +45,7 @@ async def warn_if_similar(waiter: Waiter) -> bool:
     core, call, place = waiter.core, waiter.call, (waiter.scope, waiter.call.tool)
     noted = core.in_doubt.get(place)
     await core.journal.flush()
-    doubts = list(filter(warns_of_similar, await _interrupted(core, *place)))
+    doubts = list(filter(warns_of_similar, await _interrupted(core, waiter)))
     if not doubts and core.in_doubt.get(place) is noted:
         core.in_doubt.pop(place, None)
     if not doubts or await core.ledger.note(standing_release(doubts[0])) is not None:
@@ -74,8 +76,9 @@ def _compared(waiter: Waiter, arguments: bytes | None) -> dict[str, Any]:
     }
 
 
-async def _interrupted(
-    core: Core, scope: str | None = None, tool: str | None = None
-) -> list[Operation]:
-    since = first_id_at(core.now() - REPLAY_WITHIN_S)
-    return await core.ledger.select(Query(interrupted=True, scope=scope, tool=tool, after_id=since))
+async def _interrupted(core: Core, like: Waiter | None = None) -> list[Operation]:
+    query = Query(interrupted=True, after_id=first_id_at(core.now() - REPLAY_WITHIN_S))
+    if like is not None:
+        principal = like.call.caller.principal
+        query = replace(query, principal=principal, scope=like.scope, tool=like.call.tool)
+    return await core.ledger.select(query)

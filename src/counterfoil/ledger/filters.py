@@ -55,6 +55,9 @@ def where_clause(query: Query, placeholder: str) -> _Test:
         conditions.append("attention")
     if query.interrupted:
         conditions.append("interrupted")
+    if query.interrupted and query.principal is None:
+        # Their index begins with the principal. Without one, all the ids would be walked.
+        conditions.append("principal IN (SELECT principal FROM operations WHERE interrupted)")
     tests = [(" AND ".join(conditions) or "TRUE", list(given.values()))]
     if query.ids is not None:
         tests.append(_among("id", query.ids, placeholder))
