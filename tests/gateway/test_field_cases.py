@@ -251,3 +251,24 @@ async def test_a_reply_that_was_not_written_whole_before_a_kill_is_given_again(b
 
     assert len(desk.effects) == 2
     assert operation_of(again)["replayed"] is True
+
+
+async def test_an_app_reaches_its_tool_by_the_name_that_its_own_server_gives_it(bench):
+    def tool(name, **ui):
+        return {"name": name, "_meta": {"ui": ui}}
+
+    shared = tool("refresh", visibility=["app"])
+    tools = [
+        tool("move_card", visibility=["app"]),
+        tool("show_board", resourceUri="ui://board"),
+        tool("plan", visibility=["model"]),
+        {"name": "write"},
+        shared,
+    ]
+    desk, mail = bench.server(tools=tools), bench.server("mail", tools=[shared])
+    gateway = await bench.serve()
+
+    replies = [await gateway.call(each["name"]) for each in tools]
+
+    assert [effect["tool"] for effect in desk.effects + mail.effects] == ["move_card", "show_board"]
+    assert all("Unknown tool" in reply["error"]["message"] for reply in replies[2:])

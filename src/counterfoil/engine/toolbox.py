@@ -181,10 +181,21 @@ class Toolbox:
             return offer.server, offer.tool.name
         candidates = [server for server in candidates if server in self._prefixes]
         if not candidates:
-            return None
+            return await self._find_for_app(name, caller)
         server = max(candidates, key=lambda server: len(self._prefixes[server]))
         tool = name.removeprefix(self._prefixes[server])
         return None if server.policy_for(tool, caller).hide else (server, tool)
+
+    async def _find_for_app(self, name: str, caller: Caller) -> tuple[Server, str] | None:
+        """An MCP App was written for its own server, so it calls a tool without our prefix."""
+        if any(server.source.snapshot(caller) is None for server in self.servers):
+            await self.list_tools(caller)
+        servers = [
+            offer.server
+            for offer in self._index(caller).values()
+            if offer.server and offer.tool and offer.tool.name == name and _is_for_apps(offer.tool)
+        ]
+        return (servers[0], name) if len(servers) == 1 else None
 
     def _has_tools(self, caller: Caller) -> bool:
         remote = [server for server in self.servers if server.name not in self.naming.unprefixed]
@@ -245,6 +256,15 @@ class Toolbox:
             for index, prefix in enumerate(self._prefixes.values())
             if prefix and own
         )
+
+
+def _is_for_apps(tool: Tool) -> bool:
+    match rawjson.loads(tool.definition):
+        case {"_meta": {"ui": {"visibility": [*visibility]}}}:
+            return "app" in visibility
+        case {"_meta": {"ui": {}}}:  # The default visibility is both the model and apps.
+            return True
+    return False
 
 
 def _renamed(tool: Tool, name: str) -> bytes:
