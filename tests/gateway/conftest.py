@@ -8,6 +8,7 @@ from counterfoil.ledger.interface import Query
 from counterfoil.ledger.opening import open_ledger
 from tests.support.gateway import LEGACY, running_gateway, write_config
 from tests.support.gateway_http import HttpCaller
+from tests.support.issuer import running_issuer
 from tests.support.upstream import RawServer
 
 
@@ -70,6 +71,12 @@ class Bench:
                     if found := [entry for entry in history.evidence if entry.kind == fact]:
                         return found[0]
                 await asyncio.sleep(0.02)
+
+
+@pytest.fixture
+def issuer():
+    with running_issuer() as server:
+        yield server
 
 
 @pytest.fixture

@@ -2,53 +2,19 @@
 
 import asyncio
 import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import jwt
-import pytest
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
+from counterfoil.config.model import HttpOptions, JwtOptions
+from counterfoil.gateway.http.auth import Authenticator, NotAuthenticatedError
 from tests.support import programs
 from tests.support.gateway import MODERN, operation_of, text_of
 from tests.support.gateway_http import events_of, messages_of
+from tests.support.issuer import AUDIENCE
 
 TOKENS = {"ann": "ann-0123456789abcdef", "bob": "bob-0123456789abcdef"}
-AUDIENCE = "https://gateway.test/mcp"
-
-
-class Issuer(HTTPServer):
-    """Signs tokens, and serves its key set on loopback."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), KeySet)
-        self.key = ec.generate_private_key(ec.SECP256R1())
-        self.status = 200
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.options = {"issuer": self.url, "audience": AUDIENCE, "jwks_url": f"{self.url}/keys"}
-
-    def token(self, key=None, algorithm="ES256", **changes):
-        claims = {"iss": self.url, "aud": AUDIENCE, "sub": "ann", "exp": time.time() + 600}
-        claims = {name: value for name, value in (claims | changes).items() if value is not None}
-        key = self.key if key is None else key
-        return jwt.encode(claims, key or None, algorithm, {"kid": "one"})
-
-
-class KeySet(BaseHTTPRequestHandler):
-    def do_GET(self):
-        key = jwt.algorithms.ECAlgorithm.to_jwk(self.server.key.public_key(), as_dict=True)
-        self.send_response(self.server.status)
-        self.end_headers()
-        self.wfile.write(json.dumps({"keys": [key | {"kid": "one"}]}).encode())
-
-
-@pytest.fixture
-def issuer():
-    with Issuer() as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 async def status_with(bench, token):
@@ -183,7 +149,7 @@ async def test_a_request_state_is_its_principals_own(bench):
     assert text_of(await ann.call("write", arguments, **again)) == "done"
 
 
-async def test_a_task_is_its_principals_own_even_if_the_server_shows_it_to_all(bench):
+async def test_a_task_is_its_principals_own_even_if_the_server_shows_it_to_all(bench, issuer):
     task = {"taskId": "t-1", "status": "working"}
     scripts = {
         "write": [["result", {"task": task}]],
@@ -191,14 +157,66 @@ async def test_a_task_is_its_principals_own_even_if_the_server_shows_it_to_all(b
         "tasks/list": [["result", {"tasks": [task]}]],
     }
     desk = bench.server(http=True, scripts=scripts, capabilities={"tools": {}, "tasks": {}})
-    await bench.serve_http(http={"tokens": TOKENS})
-    ann, bob = [await bench.caller(token=token).greet() for token in TOKENS.values()]
+    tokens = TOKENS | {"local": "local-0123456789abcdef"}
+    await bench.serve_http(http={"tokens": tokens, "jwt": issuer.options})
+    bearers = (*tokens.values(), issuer.token(sub="local"))
+    ann, *others = [await bench.caller(token=token).greet() for token in bearers]
 
     await ann.call("write", task={})
 
     assert (await ann.request("tasks/get", {"taskId": "t-1"}))["result"] == task
     assert (await ann.request("tasks/list"))["result"] == {"tasks": [task]}
-    assert (await bob.request("tasks/list"))["result"] == {"tasks": []}
-    for method in ("tasks/get", "tasks/result", "tasks/cancel", "tasks/update"):
-        assert "error" in await bob.request(method, {"taskId": "t-1"})
+    for other in others:
+        assert (await other.request("tasks/list"))["result"] == {"tasks": []}
+        for method in ("tasks/get", "tasks/result", "tasks/cancel", "tasks/update"):
+            assert "error" in await other.request(method, {"taskId": "t-1"})
     assert desk.received("tasks/cancel") == desk.received("tasks/update") == []
+
+
+async def test_a_401_for_one_call_costs_nobody_else_a_call(bench):
+    desk = bench.server(http=True)
+    bench.entries["desk"]["headers"] = {"X-Api-Key": "key-0123456789"}
+    await bench.serve_http(http={"tokens": TOKENS})
+    ann, bob = (bench.caller(MODERN, token=token) for token in TOKENS.values())
+
+    assert (await ann.call("write", {"script": [["status", 401]]}))["result"]["isError"]
+
+    assert [text_of(await caller.call("write")) for caller in (bob, ann)] == ["done"] * 2
+    assert "key-0123456789" in str(desk.events("received")[-1]["headers"])
+
+
+async def is_accepted(issuer, token):
+    authenticator = Authenticator(HttpOptions(jwt=JwtOptions(**issuer.options)))
+    try:
+        return bool(await authenticator.bearer(f"Bearer {token}".encode()))
+    except NotAuthenticatedError:
+        return False
+
+
+async def test_an_rsa_key_signs_with_the_algorithm_that_it_names_or_else_with_any(issuer):
+    key = rsa.generate_private_key(65537, 2048)
+    public = jwt.algorithms.RSAAlgorithm.to_jwk(key.public_key(), as_dict=True) | {"kid": "one"}
+    tokens = [issuer.token(key, algorithm) for algorithm in ("RS256", "RS512", "PS256")]
+    tokens += [issuer.token("s" * 32, "HS256"), issuer.token()]
+
+    for named, expected in (
+        ({}, [True, True, True, False, False]),
+        ({"alg": "PS256"}, [False, False, True, False, False]),
+        ({"use": "enc"}, [False] * 5),
+    ):
+        issuer.published = [public | named]
+        assert [await is_accepted(issuer, token) for token in tokens] == expected
+
+
+async def test_the_only_key_needs_no_kid(issuer):
+    (named,) = issuer.published
+    unnamed = {name: value for name, value in named.items() if name != "kid"}
+    tokens = [issuer.token(kid=kid) for kid in (None, "one", "two")]
+    tokens.append(issuer.token(ec.generate_private_key(ec.SECP256R1()), kid=None))
+
+    for issuer.published, expected in (
+        ([unnamed], [True, True, True, False]),
+        ([named], [True, True, False, False]),
+        ([named, named | {"kid": "three"}], [False, True, False, False]),
+    ):
+        assert [await is_accepted(issuer, token) for token in tokens] == expected

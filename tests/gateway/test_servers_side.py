@@ -76,7 +76,8 @@ async def test_a_server_inherits_nothing_that_opens_the_ledger(bench, postgres_u
 
 async def test_a_principal_that_holds_its_share_of_a_server_leaves_room_for_another(bench):
     desk = bench.server()
-    await bench.serve_http(http={"tokens": TOKENS}, limits={"connections_per_principal": 2})
+    tokens = {"local": TOKENS["ann"], "bob": TOKENS["bob"]}  # The name earns no exemption.
+    await bench.serve_http(http={"tokens": tokens}, limits={"connections_per_principal": 2})
     blocked = []
     for number in (1, 2):
         ann = await bench.caller(token=TOKENS["ann"]).greet()

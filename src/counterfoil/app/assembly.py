@@ -245,6 +245,11 @@ async def assemble(
 
 
 def settings_of(config: Config) -> Settings:
-    options, settings = config.options, Settings(max_in_flight=config.options.limits.max_in_flight)
+    options, limits = config.options, config.options.limits
+    settings = Settings(
+        max_in_flight=limits.max_in_flight,
+        calls_per_principal=limits.calls_per_principal,
+        calls_per_minute=limits.calls_per_minute,
+    )
     times = {"retention": options.retention, "payload_retention": options.payload_retention}
     return replace(settings, **{name: time for name, time in times.items() if time is not None})

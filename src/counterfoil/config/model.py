@@ -49,6 +49,7 @@ class JwtOptions(msgspec.Struct, frozen=True, kw_only=True):
     audience: str
     jwks_url: str
     principal_claim: str = "sub"
+    groups_claim: str | None = None
 
 
 class HttpOptions(_Private, frozen=True, kw_only=True):
@@ -60,6 +61,7 @@ class HttpOptions(_Private, frozen=True, kw_only=True):
     """Bearer tokens, by principal."""
     jwt: JwtOptions | None = None
     max_sessions: int = 100
+    max_idle_connections: int = 128
     session_idle: float = 3600.0
 
 
@@ -67,6 +69,8 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     max_message_bytes: int = MAX_MESSAGE_BYTES
     max_in_flight: int = 10_000
     connections_per_principal: int | None = None
+    calls_per_principal: int | None = None
+    calls_per_minute: int | None = None
 
 
 class PolicyOptions(msgspec.Struct, frozen=True, kw_only=True):

@@ -77,7 +77,7 @@ def _read_status_tool(value: object) -> str | None:
 
 
 def _read_jwt(value: object) -> object:
-    names = ("issuer", "audience", "jwks_url", "principal_claim")
+    names = ("issuer", "audience", "jwks_url", "principal_claim", "groups_claim")
     fields = read_object(value, dict.fromkeys(names, read_name))
     if missing := [name for name in names[:3] if name not in fields]:
         raise PolicyError(f"add {' and '.join(missing)}")
@@ -129,6 +129,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
         max_message_bytes=whole_number(1024),
         max_in_flight=whole_number(1),
         connections_per_principal=whole_number(1),
+        calls_per_principal=whole_number(1),
+        calls_per_minute=whole_number(1),
     ),
     "http": object_of(
         allowed_hosts=read_names,
@@ -136,6 +138,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
         tokens=unread,
         jwt=_read_jwt,
         max_sessions=whole_number(1),
+        max_idle_connections=whole_number(1),
         session_idle=read_seconds,
     ),
 }

@@ -8,6 +8,7 @@ from typing import Any
 from counterfoil.engine.calls import Call
 from counterfoil.engine.core import Core, as_source_error
 from counterfoil.engine.execution import Cause, Execution, Executions
+from counterfoil.engine.limits import CallLimits
 from counterfoil.engine.lookups import Lookups
 from counterfoil.engine.recovery import Recovery
 from counterfoil.engine.repeats import Repeat
@@ -28,6 +29,7 @@ class Admission:
         self.recovery = Recovery(self.executions)
         self.waiting: set[Waiter] = set()
         self._core = core
+        self._limits = CallLimits(core, self.waiting)
         self._new_waiter = Waiter if tracer is None else tracer.waiter
 
     def submit(self, server: Server, call: Call, deliver: Callable[[Answer], None]) -> Waiter:
@@ -36,10 +38,9 @@ class Admission:
         if core.closing:
             why = "counterfoil is shutting down. Call again once it is back"
             waiter.answer(answers.unjudged(why))
-        elif len(self.waiting) > (limit := core.settings.max_in_flight):
+        elif (over_limit := self._limits.refusal(waiter)) is not None:
             self.waiting.discard(waiter)
-            why = f"The limit of {limit} calls in flight is reached. Call again later"
-            waiter.answer(answers.unsent(why))
+            waiter.answer(answers.unsent(over_limit))
         elif server.source.snapshot(call.caller) is None:
             self._first(self._connect(waiter), waiter)
         else:

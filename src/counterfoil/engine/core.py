@@ -39,6 +39,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """How long a settled operation, and so its key, is kept."""
     payload_retention: float = 7 * _DAY_S
     max_in_flight: int = 10_000
+    calls_per_principal: int | None = None
+    """In flight. None gives a principal among others a share of `max_in_flight`."""
+    calls_per_minute: int | None = None
     upkeep: bool = True
     """Look up and prune in the background. A short-lived command turns this off."""
 

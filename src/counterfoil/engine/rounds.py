@@ -32,8 +32,8 @@ def mark_question(result: bytes, operation_id: str, number: int) -> bytes:
 
 
 def read_round(extra: Mapping[str, Raw]) -> Round | None:
-    state = rawjson.loads(extra["requestState"]) if "requestState" in extra else None
-    match = _STATE.fullmatch(state) if isinstance(state, str) else None
+    given = bytes(extra.get("requestState", b""))
+    match = _STATE.fullmatch(rawjson.loads(given)) if given[:1] == b'"' else None
     if match is None:
         return None
     restored = {name: value for name, value in extra.items() if name != "requestState"}

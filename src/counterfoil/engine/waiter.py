@@ -47,6 +47,8 @@ class Waiter:
     counted = False
     """Its operation counts it among those who wait."""
     approved_by: str | None = None
+    principals_calls: "set[Waiter] | None" = None
+    """Its principal's calls in flight, where those are limited."""
     unreachable: SourceError | None = None
     _timer: asyncio.TimerHandle | None = None
     _told: Record | None = None
@@ -283,6 +285,8 @@ class Waiter:
     def _end(self) -> None:
         self._deliver = self.on_stop = None
         self.waiting.discard(self)
+        if self.principals_calls is not None:
+            self.principals_calls.discard(self)
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None

@@ -1,5 +1,6 @@
 """The gateway's own JSON-RPC error codes. They lie outside the range that JSON-RPC reserves."""
 
+from counterfoil.protocols.mcp.names import OPERATION_META
 from counterfoil.wire.messages import RpcError
 
 DECLINED = -1
@@ -8,6 +9,12 @@ SERVER_FAILED = -31001
 """A server cannot be reached, for a request other than a tool call."""
 BUSY = -31002
 """A limit is reached or the gateway is stopping. Nothing was sent to any server."""
+
+
+def over_limit(why: str) -> RpcError:
+    """`why` says which limit, and when to come back."""
+    outcome = {"id": None, "outcome": "not_executed", "replayed": False}
+    return RpcError(BUSY, f"Not executed: {why}", {OPERATION_META: outcome})
 
 
 def caller_gone() -> RpcError:

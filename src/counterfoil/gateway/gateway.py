@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
+from collections import Counter
 from contextlib import suppress
 
 from counterfoil.app.assembly import Assembly
 from counterfoil.gateway.catalog import PromptsAndResources
-from counterfoil.gateway.codes import BUSY, SERVER_FAILED
+from counterfoil.gateway.codes import BUSY, SERVER_FAILED, over_limit
 from counterfoil.gateway.directory import Directory
 from counterfoil.gateway.exchange import Exchange
 from counterfoil.gateway.following import Followers
@@ -20,6 +21,7 @@ from counterfoil.gateway.sampling import SamplingGate
 from counterfoil.gateway.tasks import Tasks
 from counterfoil.gateway.telling import Telling
 from counterfoil.gateway.tools import ToolCalls
+from counterfoil.operations.shares import is_within_share
 from counterfoil.sources.interface import Caller
 from counterfoil.wire.messages import RpcError
 
@@ -49,6 +51,7 @@ class Gateway:
         self._methods = Methods(self.listing, tasks, self.followers, self.stopping)
         self._calls: set[Exchange] = set()
         self._others: set[Exchange] = set()
+        self._others_by_principal: Counter[str] = Counter()
         self._drained: asyncio.Event | None = None
         assembly.toolbox.on_late_tools = self._announce_late_tools
         assembly.toolbox.has_siblings = assembly.config.only is not None
@@ -61,16 +64,31 @@ class Gateway:
             if exchange.method == "tools/call":
                 self._calls.add(exchange)
                 self.tools.call(exchange)
-            elif len(self._others) < MAX_OTHER_REQUESTS:
-                self._others.add(exchange)
-                exchange.run(self._methods.handler_for(exchange)(exchange))
             else:
-                raise RpcError(BUSY, f"Not sent: {MAX_OTHER_REQUESTS} requests are open already.")
+                self._count_other(exchange)
+                exchange.run(self._methods.handler_for(exchange)(exchange))
         except RpcError as error:
             exchange.fail(error.body)
 
+    def _count_other(self, exchange: Exchange) -> None:
+        caller, taken = exchange.caller, len(self._others)
+        own = self._others_by_principal[caller.principal]
+        if taken >= MAX_OTHER_REQUESTS:
+            raise over_limit(f"{taken} requests are open already. Try again shortly.")
+        if caller.among_others and not is_within_share(own, taken, MAX_OTHER_REQUESTS):
+            raise over_limit(f"you have {own} requests open. Try again when one has ended.")
+        self._others.add(exchange)
+        self._others_by_principal[caller.principal] += 1
+
     def ended(self, exchange: Exchange) -> None:
-        (self._calls if exchange.method == "tools/call" else self._others).discard(exchange)
+        if exchange.method == "tools/call":
+            self._calls.discard(exchange)
+        elif exchange in self._others:
+            self._others.remove(exchange)
+            principal = exchange.caller.principal
+            self._others_by_principal[principal] -= 1
+            if not self._others_by_principal[principal]:
+                del self._others_by_principal[principal]
         if self._drained is not None and not self._calls and not self._others:
             self._drained.set()
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from msgspec.structs import replace
+
 from counterfoil import rawjson
 from counterfoil.clients import UNKNOWN_CLIENT, ClientProfile, profile_named
 from counterfoil.protocols.mcp import names
@@ -65,23 +67,23 @@ class Callers:
 
     def __init__(self, *, sampling: bool) -> None:
         self._sampling = sampling
-        self._modern: dict[tuple[str, bytes, bytes], Caller] = {}
+        self._modern: dict[tuple[Caller, bytes, bytes], Caller] = {}
 
-    def make(self, principal: str, version: str, declared: Json | None, session: str) -> Caller:
+    def make(self, bearer: Caller, version: str, declared: Json | None, session: str) -> Caller:
         capabilities = object_of(declared, "The client's capabilities")
         if not self._sampling:
             capabilities.pop("sampling", None)
-        return Caller(
-            principal=principal,
+        return replace(
+            bearer,
             protocol_version=version,
             capabilities=rawjson.canonical(rawjson.dumps(capabilities)),
             session=session,
         )
 
-    def modern(self, principal: str, meta: Members) -> Caller:
+    def modern(self, bearer: Caller, meta: Members) -> Caller:
         require_envelope(meta)
         declared = bytes(meta[names.CLIENT_CAPABILITIES])
-        kind = (principal, bytes(meta[names.PROTOCOL_VERSION]), declared)
+        kind = (bearer, bytes(meta[names.PROTOCOL_VERSION]), declared)
         if caller := self._modern.get(kind):
             return caller
         version = text_of(meta, names.PROTOCOL_VERSION)
@@ -90,5 +92,5 @@ class Callers:
             raise RpcError(names.UNSUPPORTED_VERSION, "Unsupported protocol version", offer)
         if len(self._modern) >= MAX_CALLERS:
             self._modern.clear()
-        caller = self._modern[kind] = self.make(principal, version, declared, "")
+        caller = self._modern[kind] = self.make(bearer, version, declared, "")
         return caller

@@ -8,6 +8,8 @@ import asyncio
 import itertools
 import logging
 
+from msgspec.structs import replace
+
 from counterfoil import rawjson
 from counterfoil.clients import UNKNOWN_CLIENT
 from counterfoil.gateway.codes import caller_gone
@@ -36,10 +38,12 @@ class McpSession:
     """`outlet` carries what belongs to no request. Without one, the session is the shared kind."""
 
     def __init__(
-        self, gateway: Gateway, principal: str, outlet: Outlet | None, name: str = ""
+        self, gateway: Gateway, bearer: Caller, outlet: Outlet | None, name: str = ""
     ) -> None:
         self.gateway = gateway
-        self.principal = principal
+        self.bearer = bearer
+        """The caller, as far as its door says who it is."""
+        self.principal = bearer.principal
         self.outlet = outlet
         self.name = name
         self.caller: Caller | None = None
@@ -84,7 +88,7 @@ class McpSession:
         modern = names.PROTOCOL_VERSION in meta
         try:
             if modern:
-                caller = self.gateway.callers.modern(self.principal, meta)
+                caller = self.gateway.callers.modern(self.bearer, meta)
                 if names.CLIENT_INFO in meta or self.outlet is None:
                     self.profile = profile_of(bytes(meta.get(names.CLIENT_INFO, b"")))
             elif self.caller is None or method == "initialize":
@@ -111,7 +115,7 @@ class McpSession:
         hello = params if method == "initialize" else {}
         version = negotiate_legacy(value_of(hello, "protocolVersion") or LATEST_LEGACY)
         declared = hello.get("capabilities")
-        caller = self.gateway.callers.make(self.principal, version, declared, self.name)
+        caller = self.gateway.callers.make(self.bearer, version, declared, self.name)
         if "clientInfo" in hello:
             self.profile = profile_of(bytes(hello["clientInfo"]))
         if self._discovery is not None and method == "initialize":
@@ -123,6 +127,17 @@ class McpSession:
             )
             followers.replace(self, follower)
         return caller
+
+    def renew(self, bearer: Caller) -> None:
+        """The principal shows another token, which may name other groups."""
+        earlier, self.bearer = self.bearer, bearer
+        if bearer != earlier and self.caller is not None:
+            self.caller = replace(
+                self.caller, among_others=bearer.among_others, groups=bearer.groups
+            )
+            if follower := self.gateway.followers.by_session.get(self):
+                follower.caller = self.caller
+                follower.reloaded()
 
     def _fall_back(self, discovery: Exchange, caller: Caller) -> None:
         """The client gave up on `server/discover`. It keeps the servers that this started."""

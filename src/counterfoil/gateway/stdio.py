@@ -59,7 +59,7 @@ class StdioDoor:
 
     async def open(self, gateway: Gateway, on_end: Callable[[], None]) -> None:
         self._on_end = on_end
-        self._session = McpSession(gateway, LOCAL.principal, self)
+        self._session = McpSession(gateway, LOCAL, self)
         self._peer = Peer(self, Lines(gateway.options.limits.max_message_bytes))
         self._peer.on_batch = self._on_batch
         self._peer.on_flush = self._confirm_written

@@ -17,7 +17,7 @@ from counterfoil.gateway.relay import relay, result
 from counterfoil.ledger.interface import Query
 from counterfoil.operations.operation import Operation
 from counterfoil.presentation.results import with_operation
-from counterfoil.sources.interface import Reply
+from counterfoil.sources.interface import Caller, Reply
 from counterfoil.wire.messages import INVALID_PARAMS, RpcError
 
 MAX_TASKS = 100_000
@@ -51,7 +51,7 @@ class Tasks:
         principal, task_id = exchange.caller.principal, text_of(exchange.params, "taskId")
         if own := self.own.answer(exchange.method, principal, task_id):
             return own
-        upstream, task = await self._find(principal, task_id)
+        upstream, task = await self._find(exchange.caller, task_id)
         if task.operation_id and exchange.method == "tasks/cancel":
             await self._engine.task_holders.cancelling(task.operation_id)
         reply = await relay(exchange, upstream)
@@ -67,7 +67,7 @@ class Tasks:
 
     async def list(self, exchange: Exchange) -> Reply:
         principal = exchange.caller.principal
-        if self._directory.sole and principal == LOCAL.principal:
+        if self._directory.sole and _is_only_user(exchange.caller):
             return await relay(exchange, self._directory.sole)
         refuse_cursor(exchange)
         listed = await self._catalog.gather(exchange.method, exchange.caller)
@@ -79,13 +79,14 @@ class Tasks:
         ]
         return result({"tasks": own})
 
-    async def _find(self, principal: str, task_id: str) -> tuple[Upstream, _Task]:
+    async def _find(self, caller: Caller, task_id: str) -> tuple[Upstream, _Task]:
+        principal = caller.principal
         if (principal, task_id) not in self._tasks:
             await self._recall(principal)
         task, sole = self._tasks.get((principal, task_id)), self._directory.sole
         if task is not None and (upstream := self._directory.named(task.server)):
             return upstream, task
-        if sole and principal == LOCAL.principal:
+        if sole and _is_only_user(caller):
             return sole, self.note(principal, task_id, sole.name, None)
         raise RpcError(INVALID_PARAMS, "There is no such task.")
 
@@ -94,6 +95,11 @@ class Tasks:
         for operation in await self._engine.select(query):
             if operation.task_id and (principal, operation.task_id) not in self._tasks:
                 self.note(principal, operation.task_id, operation.server, operation.id)
+
+
+def _is_only_user(caller: Caller) -> bool:
+    """Then every task on the server is its own. The name is not enough: a token may have it."""
+    return caller.principal == LOCAL.principal and not caller.among_others
 
 
 def _tells_the_end(exchange: Exchange, reply: Reply) -> bool:

@@ -42,6 +42,10 @@ class Caller(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     """The caller's MCP client capabilities, as JSON."""
     session: str = ""
     """Names the caller's own stateful connection, if the door has several."""
+    among_others: bool = False
+    """Its door tells several principals apart, so it has only a share of what they all use."""
+    groups: frozenset[str] = frozenset()
+    """Those that its token names."""
 
 
 Choice = Literal["once", "always", "no", "happened", "did not happen"]

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from counterfoil.sources.interface import Caller, SourceError
 from counterfoil.sources.mcp import pool
@@ -123,7 +124,7 @@ async def test_a_principal_meets_its_share_first_and_the_local_user_has_none(pai
     server, source = pair()
 
     async def block(principal, name):
-        caller = Caller(principal=principal, protocol_version="2025-11-25", session=name)
+        caller = replace(session(name, principal), among_others=principal != "local")
         await source.connect(caller)
         send(source, [["wait", "go"], "reply"], caller=caller)
         return caller

@@ -6,12 +6,26 @@ from typing import Any, NamedTuple
 
 from counterfoil import rawjson
 from counterfoil.config.model import HttpOptions
+from counterfoil.engine import LOCAL
+from counterfoil.gateway.codes import over_limit
 from counterfoil.gateway.gateway import Gateway
-from counterfoil.gateway.http.asgi import Receive, Request, Scope, Send, StatusError, respond
+from counterfoil.gateway.http.asgi import (
+    CLOSE,
+    RETRY_SOON,
+    Receive,
+    Request,
+    Scope,
+    Send,
+    StatusError,
+    respond,
+)
 from counterfoil.gateway.http.auth import Authenticator, KeysUnavailableError, NotAuthenticatedError
 from counterfoil.gateway.http.endpoint import McpRoute
 from counterfoil.gateway.http.guard import HostCheck
+from counterfoil.gateway.http.sockets import SocketShares
+from counterfoil.gateway.http.turns import Turns
 from counterfoil.ledger.interface import LedgerError
+from counterfoil.sources.interface import Caller
 from counterfoil.telemetry.metrics import Metrics
 
 READY_SECONDS = 2.0
@@ -32,6 +46,8 @@ class App:
         self._gateway = gateway
         self._metrics = metrics
         self.endpoint = McpRoute(gateway, options)
+        self.sockets = SocketShares()
+        self._turns = Turns()
         self.routes = {
             "/mcp": Route(self.endpoint),
             "/metrics": Route(self._scrape),
@@ -46,6 +62,8 @@ class App:
         self.options = self.endpoint.options = options
         self._guard = HostCheck(options.allowed_hosts, options.allowed_origins)
         self._authenticator = Authenticator(options)
+        tells_apart = self._authenticator.tells_apart
+        self.sockets.max_idle = options.max_idle_connections if tells_apart else None
         self.endpoint.end_listening()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -54,7 +72,7 @@ class App:
             route = self.routes.get(scope["path"].removesuffix("/"))
             if route is None:
                 raise StatusError(404, "The gateway is at /mcp.")
-            principal = ""
+            bearer = LOCAL
             if not route.public:
                 self._check_origins(headers)
                 if b"origin" in headers and self._guard.lists_origin(headers[b"origin"]):
@@ -62,11 +80,33 @@ class App:
                     if scope["method"] == "OPTIONS":
                         await respond(send, 200)
                         return
-                principal = await self._authenticate(headers)
+                bearer = await self._authenticate(headers)
             connection = scope["state"]["connection"]
-            await route.serve(Request(scope, headers, receive, send, principal, connection))
+            request = Request(scope, headers, receive, send, bearer, connection)
+            await (
+                self._serve_fairly(route, request) if bearer.among_others else route.serve(request)
+            )
         except StatusError as refusal:
             await respond(send, refusal.status, refusal.body, refusal.headers)
+
+    async def _serve_fairly(self, route: Route, request: Request) -> None:
+        principal, sockets = request.bearer.principal, self.sockets
+        if not sockets.begin(principal, request.connection):
+            why = f"you have {sockets.max_open} requests open. Try again when one has ended."
+            raise StatusError(429, over_limit(why), None, [RETRY_SOON, CLOSE])
+
+        def send(message: dict[str, Any]) -> Awaitable[None]:
+            # A client that is told of the closing cannot send its next call into it.
+            if "headers" in message and sockets.is_full(principal):
+                message["headers"] = [*message["headers"], CLOSE]
+            return request.send(message)
+
+        try:
+            if (turn := self._turns.ask(principal)) is not None:
+                await turn
+            await route.serve(request._replace(send=send))
+        finally:
+            sockets.end(principal, request.connection)
 
     def _check_origins(self, headers: dict[bytes, bytes]) -> None:
         if not self._guard.allows_host(headers.get(b"host", b"")):
@@ -74,9 +114,9 @@ class App:
         if b"origin" in headers and not self._guard.allows_origin(headers[b"origin"]):
             raise StatusError(403, "This Origin is not in counterfoil.http.allowed_origins.")
 
-    async def _authenticate(self, headers: dict[bytes, bytes]) -> str:
+    async def _authenticate(self, headers: dict[bytes, bytes]) -> Caller:
         try:
-            return await self._authenticator.principal(headers.get(b"authorization"))
+            return await self._authenticator.bearer(headers.get(b"authorization"))
         except NotAuthenticatedError as error:
             challenge = (
                 b'Bearer error="invalid_token"' if b"authorization" in headers else b"Bearer"

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from counterfoil.errors import CounterfoilError
 from counterfoil.gateway.http.connection import CallerSocket
+from counterfoil.sources.interface import Caller
 from counterfoil.wire.messages import INVALID_REQUEST, RequestId, RpcError, encode_error
 
 Scope = MutableMapping[str, Any]
@@ -13,6 +14,8 @@ Send = Callable[[Any], Awaitable[None]]
 Header = tuple[bytes, bytes]
 
 JSON: Header = (b"content-type", b"application/json")
+RETRY_SOON: Header = (b"retry-after", b"1")
+CLOSE: Header = (b"connection", b"close")
 
 
 class Request(NamedTuple):
@@ -20,7 +23,8 @@ class Request(NamedTuple):
     headers: dict[bytes, bytes]
     receive: Receive
     send: Send
-    principal: str
+    bearer: Caller
+    """The caller, as far as its token says who it is."""
     connection: CallerSocket
 
 

@@ -3,10 +3,12 @@
 import logging
 import time
 from hashlib import sha256
+from typing import Any
 
 from counterfoil.config.model import HttpOptions, JwtOptions
 from counterfoil.engine import LOCAL
 from counterfoil.errors import CounterfoilError
+from counterfoil.sources.interface import Caller
 
 logger = logging.getLogger(__name__)
 
@@ -41,21 +43,26 @@ class Authenticator:
     """Static tokens and JWTs. With neither configured, everyone is the local user."""
 
     def __init__(self, options: HttpOptions) -> None:
+        self.tells_apart = options.jwt is not None or len(options.tokens) > 1
         # Looking up a digest takes a time that says nothing about the token.
-        self._static = {_digest(token.encode()): name for name, token in options.tokens.items()}
+        self._static = {
+            _digest(token.encode()): Caller(principal=name, among_others=self.tells_apart)
+            for name, token in options.tokens.items()
+        }
         self._verifier = _JwtVerifier(options.jwt) if options.jwt else None
-        self._verified: dict[bytes, tuple[str, float]] = {}
+        self._verified: dict[bytes, tuple[Caller, float]] = {}
         self.required = bool(self._static or self._verifier)
 
-    async def principal(self, authorization: bytes | None) -> str:
+    async def bearer(self, authorization: bytes | None) -> Caller:
+        """The caller, as far as its token says who it is."""
         if not self.required:
-            return LOCAL.principal
+            return LOCAL
         scheme, _, token = (authorization or b"").partition(b" ")
         if scheme.lower() != b"bearer" or not (token := token.strip()):
             raise NotAuthenticatedError("Send a token in the header Authorization: Bearer TOKEN.")
         digest = _digest(token)
-        if principal := self._static.get(digest):
-            return principal
+        if bearer := self._static.get(digest):
+            return bearer
         if self._verifier is None or token.count(b".") != 2:
             raise NotAuthenticatedError("The token is not one that this gateway knows.")
         verified = self._verified.get(digest)
@@ -74,12 +81,13 @@ class _JwtVerifier:
         self._options = options
         self._keys = KeySet(options.jwks_url, RECHECK_SECONDS)
 
-    async def verify(self, token: bytes) -> tuple[str, float]:
-        """The principal, and the time at which to check again."""
+    async def verify(self, token: bytes) -> tuple[Caller, float]:
+        """The bearer, and the time at which to check again."""
         import jwt
 
         try:
-            key = await self._keys.find(jwt.get_unverified_header(token).get("kid"))
+            header = jwt.get_unverified_header(token)
+            key = await self._keys.find(header.get("kid"), header.get("alg"))
             if key is None:
                 raise NotAuthenticatedError("The JWT is signed with a key that its issuer lacks.")
             claims = jwt.decode(
@@ -101,7 +109,22 @@ class _JwtVerifier:
         if not isinstance(name, str) or not name or not name.isprintable():
             raise NotAuthenticatedError(f"The JWT has no {self._options.principal_claim!r} claim.")
         # The prefix keeps an issuer from naming the local user or the holder of a static token.
-        return f"jwt:{name}", min(float(claims["exp"]), time.time() + RECHECK_SECONDS)
+        groups = _groups(claims, self._options.groups_claim)
+        bearer = Caller(principal=f"jwt:{name}", among_others=True, groups=groups)
+        return bearer, min(float(claims["exp"]), time.time() + RECHECK_SECONDS)
+
+
+def _groups(claims: dict[str, Any], claim: str | None) -> frozenset[str]:
+    """A claim's name may hold dots, as a URL does. Otherwise they lead into an object."""
+    if claim is None:
+        return frozenset()
+    found: object = claims
+    for step in [claim] if claim in claims else claim.split("."):
+        found = found.get(step) if isinstance(found, dict) else None
+    groups = [] if found is None else found if isinstance(found, list) else [found]
+    if not all(isinstance(group, str) for group in groups):
+        raise NotAuthenticatedError(f"The JWT's {claim!r} claim is not a list of names.")
+    return frozenset(groups)
 
 
 def _digest(token: bytes) -> bytes:

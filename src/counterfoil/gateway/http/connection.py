@@ -1,7 +1,7 @@
 """Two things that ASGI makes costly: hearing of a disconnect, and responding in one packet."""
 
 import asyncio
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -79,16 +79,27 @@ class CallerSocket:
             self._transport.write(head + data)
 
 
+class SocketKeeper(Protocol):
+    def made(self, socket: CallerSocket) -> None: ...
+    def forget(self, socket: CallerSocket) -> None: ...
+
+
 class HttpProtocol(HttpToolsProtocol):
+    def __init__(self, keeper: SocketKeeper, **options: Any) -> None:
+        super().__init__(**options)
+        self._keeper = keeper
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._connection = CallerSocket(transport, self.flow)
         self.transport = cast(asyncio.Transport, self._connection)
         self.app_state = {"connection": self._connection}
+        self._keeper.made(self._connection)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._connection.lost(exc)
+        self._keeper.forget(self._connection)
 
     def resume_writing(self) -> None:
         super().resume_writing()

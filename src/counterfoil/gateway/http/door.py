@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import Callable
+from functools import partial
 
 from counterfoil.config.loading import Config
 from counterfoil.gateway.gateway import Gateway
@@ -44,7 +45,8 @@ class HttpDoor:
     async def open(self, gateway: Gateway, on_end: Callable[[], None]) -> None:
         listener = listen_at(self._address, self._family, "--http")
         self._app = app = App(gateway, self._options, self.observer)
-        self._server = WebServer(app, http=HttpProtocol, timeout_keep_alive=KEEP_ALIVE_SECONDS)
+        protocol = partial(HttpProtocol, app.sockets)
+        self._server = WebServer(app, http=protocol, timeout_keep_alive=KEEP_ALIVE_SECONDS)
         self._serving = asyncio.create_task(self._server.serve([listener]))
         self._serving.add_done_callback(lambda _: on_end())
         self._ticking = asyncio.create_task(_tick(app))

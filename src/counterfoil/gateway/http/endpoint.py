@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from counterfoil.config.model import HttpOptions
 from counterfoil.gateway.codes import BUSY
 from counterfoil.gateway.gateway import Gateway
-from counterfoil.gateway.http.asgi import Header, Request, StatusError, respond
+from counterfoil.gateway.http.asgi import CLOSE, RETRY_SOON, Header, Request, StatusError, respond
 from counterfoil.gateway.http.mirroring import check_arguments, check_routing
 from counterfoil.gateway.http.sessions import HttpSession, Sessions
 from counterfoil.gateway.http.stream import Stream
@@ -17,6 +17,7 @@ from counterfoil.gateway.params import MAX_CALLERS, Members, object_of, require_
 from counterfoil.gateway.session import McpSession, expects_reply
 from counterfoil.protocols.mcp import names
 from counterfoil.protocols.mcp.versions import LEGACY_VERSIONS, MODERN_VERSIONS
+from counterfoil.sources.interface import Caller
 from counterfoil.wire import messages
 from counterfoil.wire.framing import Collector
 from counterfoil.wire.messages import Message, RequestId, RpcError, Unreadable
@@ -42,7 +43,7 @@ class McpRoute:
         self.options = options
         self._gateway = gateway
         self._sessions = Sessions(gateway)
-        self._shared: dict[str, McpSession] = {}
+        self._shared: dict[Caller, McpSession] = {}
         self._open: set[Stream] = set()
         self._listening: set[Stream] = set()
 
@@ -63,9 +64,9 @@ class McpRoute:
         elif method not in ("GET", "DELETE") or _SESSION not in headers:
             raise StatusError(405, "POST a JSON-RPC message.", None, [(b"allow", b"POST")])
         elif method == "GET":
-            await self._get(request, self._sessions.find(request.principal, headers[_SESSION]))
+            await self._get(request, self._sessions.find(request.bearer, headers[_SESSION]))
         else:
-            self._sessions.close(self._sessions.find(request.principal, headers[_SESSION]))
+            self._sessions.close(self._sessions.find(request.bearer, headers[_SESSION]))
             await respond(request.send, 200)
 
     async def _post(self, request: Request) -> None:
@@ -85,11 +86,11 @@ class McpRoute:
             raise StatusError(400, error, message.id) from None
         headers: Sequence[Header] = ()
         if message.method != "initialize":
-            session = self._sessions.find(request.principal, request.headers.get(_SESSION))
+            session = self._sessions.find(request.bearer, request.headers.get(_SESSION))
         elif self._gateway.stopping.is_set():
             raise StatusError(503, RpcError(BUSY, "counterfoil is shutting down."), message.id)
         else:
-            session = self._sessions.open(request.principal, self.options)
+            session = self._sessions.open(request.bearer, self.options)
             headers = [(_SESSION, session.name.encode())]
         stream = Stream(request.connection, accepts_events=_accepts_events(request))
         session.start(message.id, message.method, params, meta, stream)
@@ -129,7 +130,7 @@ class McpRoute:
                 raise StatusError(400, "This protocol version, or this message in it, is unknown.")
             await respond(request.send, 202)  # no notification of a modern client concerns us
             return
-        session = self._sessions.find(request.principal, request.headers.get(_SESSION))
+        session = self._sessions.find(request.bearer, request.headers.get(_SESSION))
         batch: list[Message | Unreadable] = posted if isinstance(posted, list) else [posted]
         stream = Stream(request.connection, accepts_events=_accepts_events(request))
         session.receive_batch(batch, stream)
@@ -145,7 +146,7 @@ class McpRoute:
         require_envelope(meta)
         check_routing(request, method, params, meta)
         if method == "tools/call":
-            caller = gateway.callers.modern(request.principal, meta)
+            caller = gateway.callers.modern(request.bearer, meta)
             if mirrors := await gateway.listing.mirrors(text_of(params, "name"), caller):
                 check_arguments(request, mirrors, params)
         stream = Stream(request.connection, accepts_events=_accepts_events(request))
@@ -153,7 +154,7 @@ class McpRoute:
             if not stream.accepts_events:
                 raise StatusError(406, "Accept text/event-stream to listen.", request_id)
             self._listening.add(stream)
-        exchange = self._shared_session(request.principal).start(
+        exchange = self._shared_session(request.bearer).start(
             request_id, method, params, meta, stream
         )
         try:
@@ -163,12 +164,12 @@ class McpRoute:
             if exchange is not None and exchange.outlet is stream:
                 exchange.stop("dropped")
 
-    def _shared_session(self, principal: str) -> McpSession:
-        session = self._shared.get(principal)
+    def _shared_session(self, bearer: Caller) -> McpSession:
+        session = self._shared.get(bearer)
         if session is None:
             if len(self._shared) >= MAX_CALLERS:
                 self._shared.clear()
-            session = self._shared[principal] = McpSession(self._gateway, principal, None)
+            session = self._shared[bearer] = McpSession(self._gateway, bearer, None)
         return session
 
     async def _answer(
@@ -191,6 +192,8 @@ class McpRoute:
             else:
                 statuses = _MODERN_STATUS if session is None else _LEGACY_STATUS
                 status = statuses.get(stream.error_code, 200)
+                if status == 503:
+                    headers = [*headers, RETRY_SOON]
                 request.connection.expect(stream.reply)
                 await respond(request.send, status, stream.reply, headers)
                 stream.written(request.connection)
@@ -233,4 +236,4 @@ def _accepts_events(request: Request) -> bool:
 
 def _too_large(limit: int) -> StatusError:
     error = messages.oversize(b"", b"", limit).as_error()
-    return StatusError(413, error, None, [(b"connection", b"close")])
+    return StatusError(413, error, None, [CLOSE])

@@ -5,12 +5,12 @@ import secrets
 import time
 
 from counterfoil.config.model import HttpOptions
-from counterfoil.gateway.codes import BUSY
+from counterfoil.gateway.codes import over_limit
 from counterfoil.gateway.gateway import Gateway
-from counterfoil.gateway.http.asgi import StatusError
+from counterfoil.gateway.http.asgi import RETRY_SOON, StatusError
 from counterfoil.gateway.http.stream import Stream
 from counterfoil.gateway.session import McpSession
-from counterfoil.wire.messages import RpcError
+from counterfoil.sources.interface import Caller
 
 RESUME_SECONDS = 60
 """How long a reply whose connection broke waits to be fetched."""
@@ -18,10 +18,10 @@ _STANDING = b"0"
 
 
 class HttpSession(McpSession):
-    def __init__(self, gateway: Gateway, principal: str) -> None:
+    def __init__(self, gateway: Gateway, bearer: Caller) -> None:
         self.standing = Stream(None)
         self.standing.name = _STANDING
-        super().__init__(gateway, principal, self.standing, secrets.token_urlsafe(24))
+        super().__init__(gateway, bearer, self.standing, secrets.token_urlsafe(24))
         self.used_at = time.monotonic()
         self.resumable = {_STANDING: self.standing}
         self._finished_at: dict[bytes, float] = {}
@@ -59,25 +59,30 @@ class Sessions:
     def all(self) -> list[HttpSession]:
         return [session for own in self._by_principal.values() for session in own.values()]
 
-    def open(self, principal: str, options: HttpOptions) -> HttpSession:
+    def open(self, bearer: Caller, options: HttpOptions) -> HttpSession:
         """At the limit, the principal's own session that has been idle longest makes room."""
-        own = self._by_principal.get(principal, {})
+        own = self._by_principal.get(bearer.principal, {})
         if len(own) >= options.max_sessions:
             idle = [session for session in own.values() if session.is_idle]
             if not idle:
-                why = f"All {len(own)} of your sessions are in use (counterfoil.http.max_sessions)."
-                raise StatusError(429, RpcError(BUSY, why))
+                why = (
+                    f"all {len(own)} of your sessions are in use (counterfoil.http.max_sessions)."
+                    " Try again when one has ended."
+                )
+                raise StatusError(429, over_limit(why), None, [RETRY_SOON])
             self.close(min(idle, key=lambda session: session.used_at))
-        session = HttpSession(self._gateway, principal)
-        self._by_principal.setdefault(principal, {})[session.name.encode()] = session
+        session = HttpSession(self._gateway, bearer)
+        self._by_principal.setdefault(bearer.principal, {})[session.name.encode()] = session
         return session
 
-    def find(self, principal: str, session_id: bytes | None) -> HttpSession:
+    def find(self, bearer: Caller, session_id: bytes | None) -> HttpSession:
         if session_id is None:
             raise StatusError(400, "Send initialize first, then its Mcp-Session-Id header.")
-        session = self._by_principal.get(principal, {}).get(session_id)
+        session = self._by_principal.get(bearer.principal, {}).get(session_id)
         if session is None:
             raise StatusError(404, "There is no such session. Send initialize again.")
+        if bearer is not session.bearer:
+            session.renew(bearer)
         session.used_at = time.monotonic()
         return session
 

@@ -18,7 +18,8 @@ def key_for(request: ToolRequest) -> str | None:
 
     That is right only if they have no keys here either, and come from one user.
     """
-    if request.key_digest == "" and request.caller.principal != Caller().principal:
+    caller = request.caller
+    if request.key_digest == "" and (caller.among_others or caller.principal != Caller().principal):
         return request.operation_id
     return request.key_digest or None
 

@@ -16,13 +16,12 @@ MAX_PROCESSES = 64
 """Copies of one stdio server. Each may take 100 MB."""
 MAX_HTTP_CONNECTIONS = 1024
 DEFAULT_SHARES = 4
-"""A principal that a token names may hold this part of them, and so shuts nobody out."""
+"""A principal among others may hold this part of them, and so shuts nobody out."""
 IDLE_SECONDS = 30 * 60.0
 """Longer than a person's pause in a conversation, since a server's state goes with its link."""
 QUIET_POLL_SECONDS = 0.25
 REMEMBERED_CALLERS = 4096
 
-_LOCAL = Caller().principal
 _Seat = tuple[str, str]
 
 
@@ -100,7 +99,7 @@ class Pool:
         for link in self.links[:]:  # opened for a lookup, before this caller was known
             if _is_anyone(link.caller) and _seat(link.caller) == seat and caller.protocol_version:
                 self._remove(link)
-        if caller.principal != _LOCAL:
+        if caller.among_others:
             own = [link for link in self.links if link.caller.principal == caller.principal]
             finishing = sum(link.caller.principal == caller.principal for link in self._finishing)
             if len(own) + finishing >= self._share:
@@ -171,5 +170,7 @@ def _serves(link: ServerLink, caller: Caller) -> bool:
         return True
     if first.session != caller.session or first.protocol_version != caller.protocol_version:
         return False
+    if first.capabilities == caller.capabilities:
+        return True
     # A modern server hears the capabilities with each request, a legacy one only once.
     return link.description is not None and is_modern(link.description.version)
