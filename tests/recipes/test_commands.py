@@ -9,13 +9,17 @@ import pytest
 
 import counterfoil
 from counterfoil.recipes import shelf
+from counterfoil.recipes.answers import ServerReply
 from counterfoil.recipes.drafting import draft
 from counterfoil.recipes.recipe import Recipe
+from counterfoil.recipes.search import Search
 
 
-async def run(*arguments, code=0):
+async def run(*arguments, code=0, cwd=None):
     command = [sys.executable, "-m", "counterfoil", *map(str, arguments)]
-    done = await asyncio.to_thread(subprocess.run, command, capture_output=True, encoding="utf-8")
+    done = await asyncio.to_thread(
+        subprocess.run, command, cwd=cwd, capture_output=True, encoding="utf-8"
+    )
     assert done.returncode == code, done.stdout + done.stderr
     return done.stdout + done.stderr
 
@@ -34,7 +38,7 @@ async def test_a_new_server_goes_from_nothing_to_a_tested_recipe(tracker, tmp_pa
     drafted = await run("recipe", "draft", "--config", config, "tracker")
     file.write_text(drafted)
     config.write_text(json.dumps(tracker.config(recipe="mine.toml")))
-    report = await run(*testing, code=1)
+    report = await run(*testing, code=1, cwd=tmp_path)  # not the client's directory
     assert "tracker: 2 found, 1 missed, 1 skipped" in report
     assert "'list_issues' does not show it" in report
 
@@ -97,11 +101,30 @@ async def test_list_and_show():
     assert "did you mean 'git'" in await run("recipe", "show", "gti", code=1)
 
 
-def test_a_draft_is_a_recipe_whatever_the_names_and_trusts_no_tool_that_may_write():
-    def tool(name, *arguments, **hints):
-        schema = {"properties": {name: {} for name in arguments}, "required": list(arguments)}
-        return {"name": name, "inputSchema": schema, "annotations": hints}
+def tool(name, *arguments, **hints):
+    schema = {"properties": {name: {} for name in arguments}, "required": list(arguments)}
+    return {"name": name, "inputSchema": schema, "annotations": hints}
 
+
+@pytest.mark.parametrize(
+    ("write", "argument", "record", "told"),
+    [
+        ("create_pr", "title", {"id": 907, "number": 4, "title": "x"}, "pull request 4"),
+        ("create_branch", "new_branch_name", {"name": "x"}, "branch x"),
+    ],
+)
+def test_a_draft_finds_a_record_and_names_it_as_people_do(write, argument, record, told):
+    lists = [tool("list_pull_requests"), tool("list_branches")]
+    writes = [tool(write, argument), tool("add_comment_on_pr", "body")]
+    recipe = Recipe("a", draft("a", [*writes, *lists]), "a")
+    (rule,) = recipe.rules(write)
+    search = Search(rule, rule.lookup, {argument: "x"})
+    before, after = ([ServerReply({"structuredContent": {"result": r}})] for r in ([], [record]))
+    assert search.judge(after, search.note(before)).told == told
+    assert recipe.rules("add_comment_on_pr")[0].lookup is None
+
+
+def test_a_draft_is_a_recipe_whatever_the_names_and_trusts_no_tool_that_may_write():
     tools = [
         tool('create."page"\n', "space id", "the-title"),
         tool("listPages", "space id"),

@@ -18,14 +18,9 @@ from counterfoil.cli.terminal import headings, plain, show, show_table
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.loading import Config, load
 from counterfoil.engine import LOCAL, Rehearsal, Server, rehearse
-from counterfoil.ledger.interface import History, Ledger, Query
 from counterfoil.ledger.opening import open_ledger
-from counterfoil.operations.evidence import Outcome
 from counterfoil.recipes import drafting, shelf
 from counterfoil.sources.interface import Tool
-
-# Each costs a read of the server, and old ones have often been changed or left the first page.
-_TRIED_PER_TOOL, _SEARCHED_PER_TOOL = 10, 200
 
 
 @click.group()
@@ -110,10 +105,7 @@ async def _test(
             async with _started(config, name) as (server, tools):
                 if server.recipe(LOCAL) is None:
                     continue
-                executed = [
-                    each for tool in tools for each in await _executed(ledger, server, tool)
-                ]
-                results[name] = [await rehearse(server, history, LOCAL) for history in executed]
+                results[name] = await rehearse(ledger, server, tools, LOCAL)
     finally:
         await ledger.close()
     if not results:
@@ -134,19 +126,6 @@ async def _started(config: Config, name: str) -> AsyncIterator[tuple[Server, Map
         yield server, await server.source.discover(LOCAL)
     finally:
         await server.source.close()
-
-
-async def _executed(ledger: Ledger, server: Server, tool: str) -> list[History]:
-    if server.treatment(tool, LOCAL).read_only_hint:
-        return []
-    query = Query(outcome=Outcome.EXECUTED, server=server.name, tool=tool, limit=_SEARCHED_PER_TOOL)
-    ours = [
-        history
-        for history in await ledger.select_histories(query)
-        if history.operation.effect != "read"
-        and history.operation.scope == server.scope(history.operation.principal)
-    ]
-    return ours[:_TRIED_PER_TOOL]
 
 
 def _show_rehearsals(server: str, rehearsals: list[Rehearsal]) -> None:

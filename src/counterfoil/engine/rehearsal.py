@@ -1,16 +1,23 @@
-"""Tries a recipe on a write that is known to have happened. It only reads, and records nothing."""
+"""Tries a recipe on writes that are known to have happened. It only reads, and records nothing."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
 
+from counterfoil.engine.clock import Clock
+from counterfoil.engine.destinations import Destinations
 from counterfoil.engine.lookups import LOOKUP_TIMEOUT_S
 from counterfoil.engine.reads import Reader
 from counterfoil.engine.server import Server
-from counterfoil.ledger.interface import History
+from counterfoil.ledger.interface import History, Ledger, Query
+from counterfoil.operations.evidence import Outcome
 from counterfoil.recipes.errors import ReadError
 from counterfoil.sources.interface import Caller, Reply, SourceError
+
+# Each costs a read of the server, and old ones have often been changed or left the first page.
+_TRIED_PER_TOOL, _SEARCHED_PER_TOOL = 10, 200
 
 
 class Rehearsal(msgspec.Struct, frozen=True):
@@ -20,7 +27,32 @@ class Rehearsal(msgspec.Struct, frozen=True):
     reason: str = ""
 
 
-async def rehearse(server: Server, history: History, caller: Caller) -> Rehearsal:
+async def rehearse(
+    ledger: Ledger, server: Server, tools: Iterable[str], caller: Caller
+) -> list[Rehearsal]:
+    """Tries each tool's latest executed writes."""
+    destinations, rehearsals = Destinations(ledger, Clock(), [server]), []
+    await destinations.load()
+    for tool in tools:
+        if server.treatment(tool, caller).read_only_hint:
+            continue
+        # The client that made them seldom has this command's directory and variables.
+        of_this_entry = {each.id for each in destinations.known.former(server.destination(tool))}
+        query = Query(
+            outcome=Outcome.EXECUTED, server=server.name, tool=tool, limit=_SEARCHED_PER_TOOL
+        )
+        ours = [
+            history
+            for history in await ledger.select_histories(query)
+            if history.operation.effect != "read"
+            if history.operation.destination in of_this_entry
+            or destinations.sameness(server, history.operation) == "same"
+        ]
+        rehearsals += [await _try(server, history, caller) for history in ours[:_TRIED_PER_TOOL]]
+    return rehearsals
+
+
+async def _try(server: Server, history: History, caller: Caller) -> Rehearsal:
     operation = history.operation
     try:
         missed = await _why_missed(server, history, caller)

@@ -6,6 +6,7 @@ A draft is a guess, so it may only find: it has no `complete`, and never says `n
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 _READING = {"get", "list", "search", "read", "find", "fetch", "describe", "show", "view", "count"}
@@ -15,6 +16,7 @@ _REMOVING = {"delete", "remove"}
 # `get_or_create_user` and `fetch_and_clear` write.
 _WRITING = _CREATING | _CHANGING | _REMOVING | {"and", "or", "mark", "run", "execute"}
 _VERBS = _READING | _WRITING | {"all", "by", "a", "to"}
+_SHORT_FORMS = {"pr": "pull request", "mr": "merge request", "msg": "message"}
 _PAGE_ARGUMENTS = ("limit", "per_page", "perPage", "page_size", "pageSize", "max_results")
 _PAGE = 50
 _PLACE = re.compile("owner|repo|project|channel|folder|calendar|parent|space|board|list", re.I)
@@ -43,8 +45,12 @@ class _Listed:
     def __init__(self, definition: Mapping[str, Any]) -> None:
         self.name: str = definition["name"]
         spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", self.name).lower()
-        self.words = set(re.findall("[a-z]+", spaced))
+        words = re.findall("[a-z]+", spaced)
+        self.words = {each for word in words for each in _SHORT_FORMS.get(word, word).split()}
         self.nouns = {_singular(word) for word in self.words - _VERBS}
+        named = takewhile(lambda word: word not in ("on", "to", "in"), words)
+        parts = (each for word in named for each in _SHORT_FORMS.get(word, word).split())
+        self.subject = self.nouns.intersection(map(_singular, parts)) or self.nouns
         schema = _object(definition.get("inputSchema"))
         self.arguments = _object(schema.get("properties"))
         required = schema.get("required")
@@ -87,25 +93,22 @@ def _lookup(write: _Listed, reads: list[_Listed]) -> Iterator[str]:
     arguments = [f"{_key(name)} = {_quoted(f'arguments.{_field(name)}')}" for name in passed]
     page = next((name for name in _PAGE_ARGUMENTS if creates and name in read.arguments), None)
     arguments += [f"{page} = {_PAGE}"] if page is not None and page not in passed else []
-    wanted = ", ".join(f"{_field(name)}: arguments.{_field(name)}" for name in compared)
+    wanted = ", ".join(
+        f"{_field(_stored_as(name, write))}: arguments.{_field(name)}" for name in compared
+    )
     noun = " ".join(sorted(write.nouns)) or "record"
     yield f"lookup.tool = {_quoted(read.name)}"
     yield f"lookup.arguments = {{ {', '.join(arguments)} }}".replace("{  }", "{}")
     if creates:
-        ids = [
-            "id",
-            "uid",
-            "uuid",
-            *(f"{each}_id" for each in sorted(write.nouns)),
-            "number",
-            "key",
-        ]
-        identity = f"not_null({', '.join(f'record.{name}' for name in ids)})"
+        # People know an issue by its number or key, and not by the id that it has as well.
+        own_ids = (f"{each}_id" for each in sorted(write.nouns))
+        ids = ["number", "key", "id", "uid", "uuid", *own_ids, "name"]
+        yield f"define.id = {_quoted(_first_of(ids))}"
         yield 'lookup.records = "$list"'
-        yield f"lookup.id = {_quoted(identity)}"
+        yield f"lookup.id = {_quoted(_first_of(['id', 'uid', 'uuid'], '$id'))}"
         yield f"lookup.match = {_quoted(f'agrees(record, {{{wanted}}})')}"
-        link = "not_null(record.html_url, record.url, record.link)"
-        yield f"lookup.tell = {_quoted(f'[{noun!r}, {identity}, {link}]')}"
+        link = _first_of(["html_url", "url", "link"])
+        yield f"lookup.tell = {_quoted(f'[{noun!r}, $id, {link}]')}"
         if page is not None:
             yield f"lookup.page = {_PAGE}  # add newest_first, if they come in that order"
         return
@@ -113,6 +116,15 @@ def _lookup(write: _Listed, reads: list[_Listed]) -> Iterator[str]:
     yield 'lookup.state = "$thing"'
     holds = "missing" if write.words & _REMOVING else f"agrees(state, {{{wanted}}})"
     yield f"lookup.holds = {_quoted(holds)}"
+
+
+def _first_of(fields: list[str], *others: str) -> str:
+    return f"not_null({', '.join([*(f'record.{name}' for name in fields), *others])})"
+
+
+def _stored_as(argument: str, write: _Listed) -> str:
+    """The `new_branch_name` of `create_branch` is likely to be the branch's `name`."""
+    return re.sub(f"^(new_)?(({'|'.join(write.nouns)})_)?(?=(name|title)$)", "", argument)
 
 
 def _read_for(write: _Listed, reads: list[_Listed]) -> _Listed | None:
@@ -123,7 +135,8 @@ def _read_for(write: _Listed, reads: list[_Listed]) -> _Listed | None:
         for read in reads
         if read.lists == creates and set(read.required) <= set(write.arguments)
     ]
-    alike = [read for read in usable if read.nouns & write.nouns]
+    # `add_comment_on_pr` makes a comment, which a list of pull requests does not show.
+    alike = [read for read in usable if read.nouns & write.subject]
 
     def distance(read: _Listed) -> tuple[int, bool, str]:
         return len(read.nouns ^ write.nouns), "search" in read.words, read.name  # a search lags
