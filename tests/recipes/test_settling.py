@@ -117,6 +117,17 @@ async def test_a_failed_read_before_lets_the_write_go_and_settles_nothing(tracke
     assert tracker.called() == ["list_issues", "create_issue"]
 
 
+async def test_a_read_that_was_too_large_is_left_out_for_a_while(tracker, monkeypatch):
+    tracker.fault("list_issues", said("x" * 2**20, is_error=False))
+    async with tracker.open() as tools:
+        for title in "ab":
+            await tools.call("create_issue", {"title": title})
+        assert tracker.called().count("list_issues") == 1
+        monkeypatch.setattr(searches, "_SKIP_OVERSIZED_S", 0)
+        await tools.call("create_issue", FIRE)
+    assert tracker.called().count("list_issues") == 2
+
+
 async def test_a_read_before_that_never_answers_only_delays_the_write(tracker, monkeypatch):
     monkeypatch.setattr("counterfoil.engine.searches.READ_BEFORE_TIMEOUT_S", 0.05)
     tracker.fault("list_issues", "silence")

@@ -5,6 +5,7 @@ It is imported when the first call with a recipe is made.
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator
 
 import msgspec
@@ -22,6 +23,7 @@ from counterfoil.operations.operation import Operation
 from counterfoil.recipes.answers import ServerReply
 from counterfoil.recipes.errors import ReadError
 from counterfoil.recipes.search import Before, Rival, Search
+from counterfoil.recipes.sights import digest
 from counterfoil.sources.interface import Reply
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,8 @@ log = logging.getLogger(__name__)
 # The write waits for this read. Past either limit it is sent without, and cannot be looked up.
 READ_BEFORE_TIMEOUT_S = 5.0
 MAX_READ_BYTES = 1024 * 1024
+# A calendar or a file that is too large to read stays so, and each write would wait for it in vain.
+_SKIP_OVERSIZED_S = 3600.0
 # An operation that began this long before ours is taken to have ended by then.
 _RIVALS_BEGAN_WITHIN_S = 3600.0
 _MAX_RIVALS, _PAGE, _MAX_PAGES = 200, 500, 20
@@ -37,9 +41,18 @@ _FACTS = {"found": Fact.FOUND, "fenced": Fact.FENCED}
 
 async def read_before(reader: Reader, search: Search) -> bytes | str:
     """What to store with the intent, or else why the call cannot be looked up."""
+    oversized_at = reader.server.oversized_at
+    for read, at in [*oversized_at.items()]:
+        if time.monotonic() - at > _SKIP_OVERSIZED_S:
+            del oversized_at[read]
     try:
+        if oversized_at and not oversized_at.keys().isdisjoint(map(digest, search.reads)):
+            raise _too_large(search)
         async with asyncio.timeout(READ_BEFORE_TIMEOUT_S):
             replies = await _read_all(reader, search)
+        for each, reply in zip(search.reads, replies, strict=True):
+            if len(reply.body) > MAX_READ_BYTES:
+                oversized_at[digest(each)] = time.monotonic()
         return msgspec.json.encode(search.note(_parsed(search, replies)))
     except TimeoutError:
         cause = f"no answer within {READ_BEFORE_TIMEOUT_S:g} s"
@@ -97,10 +110,14 @@ async def _read_all(reader: Reader, search: Search) -> list[Reply]:
 
 def _parsed(search: Search, replies: list[Reply]) -> list[ServerReply]:
     if any(len(reply.body) > MAX_READ_BYTES for reply in replies):
-        raise ReadError(f"'{search.look.tool}' answered with over {MAX_READ_BYTES >> 20} MiB")
+        raise _too_large(search)
     if any(reply.kind != "result" and not reply.is_error for reply in replies):
         raise ReadError(f"'{search.look.tool}' asked a question or started a task")
     return [server_reply(reply) for reply in replies]
+
+
+def _too_large(search: Search) -> ReadError:
+    return ReadError(f"'{search.look.tool}' answered with over {MAX_READ_BYTES >> 20} MiB")
 
 
 def _intent(history: History) -> tuple[int, Evidence] | None:

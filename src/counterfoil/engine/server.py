@@ -44,6 +44,8 @@ class Server:
         self._guides: dict[str, tuple[Mapping[str, Tool] | None, Guide]] = {}
         self._destinations: dict[tuple[str, str], Destination] = {}
         self._scopes: dict[tuple[str, str], str] = {}
+        self.oversized_at: dict[str, float] = {}
+        """When a recipe's read last gave more than can be used, by a digest of the read."""
 
     def scope(self, principal: str) -> str:
         account = self.source.account
