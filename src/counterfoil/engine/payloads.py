@@ -22,6 +22,8 @@ def reply_to_store(reply: Reply, policy: Policy, arguments: bytes | None) -> byt
     """`arguments` is None where they are no longer at hand, as for a lookup or after a restart."""
     if len(reply.body) > MAX_STORED_BYTES or (policy.redact and arguments is None):
         return None  # There is no telling where a redacted argument is echoed.
+    if not reply.secrets and not policy.redact:
+        return reply.body
     leaked = [secret for secret in reply.secrets if rawjson.dumps(secret)[1:-1] in reply.body]
     return to_store(reply.body, policy.redact, arguments, leaked)
 

@@ -8,6 +8,7 @@ from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.policy import Effect
 
 ReplyKind = Literal["result", "tool_error", "rpc_error", "input_required", "task", "lookup"]
+PENDING, EXECUTED, FAILED, NOT_EXECUTED, UNCONFIRMED = Outcome
 
 
 class Operation(msgspec.Struct, omit_defaults=True, gc=False):
@@ -108,19 +109,19 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
 
     @property
     def settled(self) -> bool:
-        return self.outcome is not Outcome.PENDING and self.outcome is not Outcome.UNCONFIRMED
+        return self.outcome is not PENDING and self.outcome is not UNCONFIRMED
 
     @property
     def answered(self) -> bool:
         """The tool's own reply decided the outcome."""
-        if self.outcome is Outcome.EXECUTED:
+        if self.outcome is EXECUTED:
             return self.reply == "result"
-        return self.outcome is Outcome.FAILED
+        return self.outcome is FAILED
 
     @property
     def needs_attention(self) -> bool:
         """Only a person can move it on. Such an operation is never pruned."""
-        if self.outcome is Outcome.UNCONFIRMED:
+        if self.outcome is UNCONFIRMED:
             return self.effect != "read"
         return self.contradicted > 0 or self.awaiting == "approval"
 
@@ -129,12 +130,12 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
         """The next call with this fingerprint must be judged against this operation."""
         if self.superseded or not self.fingerprint:
             return False
-        if self.has_two_keys:
+        if self.has_two_keys or self.outcome is PENDING:
             return True
-        if self.outcome is Outcome.NOT_EXECUTED:
+        if self.outcome is NOT_EXECUTED:
             return self.contradicted > 0 or self.awaiting == "approval" or self.released
         if self.contradicted or not self.answered:
             return True
         if not self.handed_over or self.has_repeat_window:
             return True
-        return self.outcome is Outcome.FAILED and self.has_lookup
+        return self.outcome is FAILED and self.has_lookup

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from counterfoil.operations.evidence import Evidence, Fact, Outcome
 from counterfoil.operations.operation import Operation, ReplyKind
 
-PENDING, EXECUTED, FAILED = Outcome.PENDING, Outcome.EXECUTED, Outcome.FAILED
-NOT_EXECUTED, UNCONFIRMED = Outcome.NOT_EXECUTED, Outcome.UNCONFIRMED
+PENDING, EXECUTED, FAILED, NOT_EXECUTED, UNCONFIRMED = Outcome
 
 # A person's resolution is the one move that is not listed: it may replace any outcome.
 MOVES: dict[Outcome, frozenset[Outcome]] = {

@@ -22,29 +22,38 @@ _COLUMNS = (
 _WIDTH = _COLUMNS.count(",") + 1
 _FIXED_AT_CREATION = (None,) * 4
 
-_SETUP = f"""
-CREATE TEMP VIEW batch ({_COLUMNS}) AS VALUES ({", ".join(["NULL"] * _WIDTH)});
-
-CREATE TEMP TRIGGER create_operation INSTEAD OF INSERT ON batch WHEN new.expected = 0 BEGIN
-    INSERT OR IGNORE INTO operations
-    SELECT new.id, new.server, new.tool, new.principal, new.scope, new.sequence, new.outcome,
-           new.outcome_at, new.owner, new.attention, new.interrupted, new.guard, new.guard_slot,
-           new.key, new.state, new.evidence, nullif(new.payloads, x'')
-    WHERE new.guard_slot IS NOT ''
-       OR NOT EXISTS (SELECT 1 FROM operations WHERE guard = new.guard);
-    SELECT skipped(new.id) WHERE changes() = 0;
-END;
-
-CREATE TEMP TRIGGER extend_operation INSTEAD OF INSERT ON batch WHEN new.expected > 0 BEGIN
+# An UPDATE rewrites the index of each column that it sets, changed or not, so there are two.
+_EXTEND = """
     UPDATE OR IGNORE operations
     SET sequence = new.sequence, outcome = new.outcome, outcome_at = new.outcome_at,
         owner = new.owner, attention = new.attention, interrupted = new.interrupted,
         guard = new.guard, guard_slot = new.guard_slot, key = new.key, state = new.state,
-        evidence = CAST(evidence || new.evidence AS BLOB),
-        payloads = iif(new.payloads = x'', payloads,
-                       CAST(coalesce(payloads, x'') || new.payloads AS BLOB))
+        evidence = CAST(evidence || new.evidence AS BLOB) {}
     WHERE id = new.id AND sequence = new.expected;
     SELECT skipped(new.id) WHERE changes() = 0;
+"""
+
+_SETUP = f"""
+CREATE TEMP VIEW batch ({_COLUMNS}) AS VALUES ({", ".join(["NULL"] * _WIDTH)});
+
+CREATE TEMP TRIGGER create_operation INSTEAD OF INSERT ON batch WHEN new.expected = 0 BEGIN
+    -- A null id makes it skip the row. INSERT ... SELECT would go through a temporary table.
+    INSERT OR IGNORE INTO operations VALUES (
+        iif(new.guard_slot = '' AND EXISTS (SELECT 1 FROM operations WHERE guard = new.guard),
+            NULL, new.id),
+        new.server, new.tool, new.principal, new.scope, new.sequence, new.outcome,
+        new.outcome_at, new.owner, new.attention, new.interrupted, new.guard, new.guard_slot,
+        new.key, new.state, new.evidence, nullif(new.payloads, x'')
+    );
+    SELECT skipped(new.id) WHERE changes() = 0;
+END;
+
+CREATE TEMP TRIGGER add_evidence INSTEAD OF INSERT ON batch
+WHEN new.expected > 0 AND new.payloads = x'' BEGIN {_EXTEND.format("")} END;
+
+CREATE TEMP TRIGGER add_evidence_and_payloads INSTEAD OF INSERT ON batch
+WHEN new.expected > 0 AND new.payloads <> x'' BEGIN
+    {_EXTEND.format(", payloads = CAST(coalesce(payloads, x'') || new.payloads AS BLOB)")}
 END;
 """
 
