@@ -7,8 +7,7 @@ import platform
 
 from benchmarks.environments import version_of
 from benchmarks.speed import rates, scale, stopping
-from benchmarks.speed.processes import peer_python
-from tests.support.programs import node_package
+from benchmarks.speed.processes import RUST, RUST_VERSION, peer_node_modules, peer_python
 
 SECTIONS = {
     "stdio": rates.stdio,
@@ -29,9 +28,11 @@ def main():
     options = parser.parse_args()
     peers = {"fastmcp": "fastmcp-dbos", "dbos": "fastmcp-dbos", "mcp-proxy": "mcp-proxy"}
     versions = [f"{name} {version_of(name, peer_python(where))}" for name, where in peers.items()]
-    sdk = json.loads((node_package("@modelcontextprotocol/sdk") / "package.json").read_text())
-    print(f"{os.cpu_count()} cores, Python {platform.python_version()}", end=", ")
-    print(", ".join(versions), f"and the Node SDK {sdk['version']}.")
+    for name in ("@modelcontextprotocol/sdk", "zod"):
+        package = json.loads((peer_node_modules() / name / "package.json").read_text())
+        versions.append(f"{name} {package['version']}")
+    machine = f"{os.cpu_count()} cores, Python {platform.python_version()}"
+    print(machine, *versions, f"{RUST} {RUST_VERSION}.", sep=", ")
     for name in options.only:
         SECTIONS[name](options.rounds, options.seconds)
 

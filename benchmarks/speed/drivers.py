@@ -13,6 +13,7 @@ import msgspec
 
 VERSION = "2025-11-25"
 _CALL = b'{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"%b","arguments":%b}}'
+_MAX_WARM_UP_PHASES = 12
 _numbers = count(1)  # shared, so that no two calls of a run have the same arguments
 
 
@@ -79,6 +80,17 @@ class Driver:
             times.append(self.time_one_ms(tool))
         return statistics.median(times)
 
+    def steady_rate(self, tool, seconds):
+        """A JIT compiler needs many calls, so this waits until two phases bring no new best."""
+        best = level = 0
+        for _ in range(_MAX_WARM_UP_PHASES):
+            rate = self.rate(tool, seconds)
+            level = level + 1 if rate < 1.05 * best else 0
+            best = max(best, rate)
+            if level == 2:
+                break
+        return self.rate(tool, seconds)
+
     def rate(self, tool, seconds=float("inf"), *, calls=float("inf"), in_flight=32):
         start, sent, done = time.perf_counter(), 0, 0
         while True:
@@ -115,7 +127,8 @@ class StdioDriver(Driver):
 
 
 class _Connection:
-    def __init__(self, port):
+    def __init__(self, port, path):
+        self.path = path.encode()
         self.socket = socket.create_connection(("127.0.0.1", port))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.parser = httptools.HttpResponseParser(self)
@@ -124,10 +137,10 @@ class _Connection:
     def post(self, message):
         self.body, self.complete = b"", False
         self.socket.sendall(
-            b"POST /mcp HTTP/1.1\r\nhost: 127.0.0.1:%d\r\ncontent-type: application/json\r\n"
+            b"POST %b HTTP/1.1\r\nhost: 127.0.0.1:%d\r\ncontent-type: application/json\r\n"
             b"accept: application/json, text/event-stream\r\nmcp-protocol-version: %b\r\n"
             b"%bcontent-length: %d\r\n\r\n%b"
-            % (self.port, VERSION.encode(), self.session, len(message), message)
+            % (self.path, self.port, VERSION.encode(), self.session, len(message), message)
         )
 
     def on_header(self, name, value):
@@ -144,9 +157,9 @@ class _Connection:
 class HttpDriver(Driver):
     """32 keep-alive connections, spread over the ports, with one session for each port."""
 
-    def __init__(self, ports):
+    def __init__(self, ports, path="/mcp"):
         self._selector = selectors.DefaultSelector()
-        self._all = [_Connection(ports[n % len(ports)]) for n in range(32)]
+        self._all = [_Connection(ports[n % len(ports)], path) for n in range(32)]
         self._firsts = self._all[: len(ports)]
         for connection in self._all:
             self._selector.register(connection.socket, selectors.EVENT_READ, connection)

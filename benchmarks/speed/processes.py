@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,24 +12,30 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import tomlkit
 
-from benchmarks.environments import ROOT, install
+from benchmarks.environments import ROOT, install, install_crate, install_node
 from benchmarks.speed.drivers import HttpDriver, StdioDriver
-from tests.support.programs import NODE_MODULES, node
+from tests.support.programs import node
 
 HERE = Path(__file__).parent
 ECHO = [sys.executable, str(HERE / "echo.py")]
 COUNTERFOIL = str(Path(sys.executable).with_name("counterfoil"))
+RUST, RUST_VERSION = "mcp-proxy (Rust)", "0.6.0"
 ENVIRONMENT = {
     "FASTMCP_CHECK_FOR_UPDATES": "off",
     "FASTMCP_LOG_LEVEL": "ERROR",
-    "NODE_PATH": str(NODE_MODULES),
     "COUNTERFOIL_LOG_LEVEL": "warning",
+    "RUST_LOG": "error",
 }
 
 
 def peer_python(name):
     return install(HERE / "environments" / f"{name}.txt")
+
+
+def peer_node_modules():
+    return install_node(HERE / "environments" / "node-sdk")
 
 
 @contextmanager
@@ -59,7 +66,19 @@ def command_of(name, config, *, port=None, ledger=None):
     if name == "mcp-proxy":
         program = peer_python("mcp-proxy").with_name("mcp-proxy")
         return [program, "--port", str(port), "--log-level", "ERROR", "--", *ECHO]
-    return [node(), HERE / "peers" / "node_proxy.cjs", config]
+    if name == RUST:
+        return [install_crate("mcp-proxy", RUST_VERSION), "--config", _rust_config(config, port)]
+    # Beside its node_modules, the script finds that environment's packages and no others.
+    script = shutil.copy(HERE / "peers" / "node_proxy.cjs", peer_node_modules().parent)
+    return [node(), script, config]
+
+
+def _rust_config(config, port):
+    backend = {"name": "echo", "transport": "stdio", "command": ECHO[0], "args": ECHO[1:]}
+    proxy = {"name": "proxy", "listen": {"host": "127.0.0.1", "port": port}}
+    path = config.with_name("proxy.toml")
+    path.write_text(tomlkit.dumps({"proxy": proxy, "backends": [backend]}))
+    return path
 
 
 @contextmanager
@@ -84,10 +103,10 @@ def over_stdio(command, **environment):
 
 
 @contextmanager
-def over_http(command_for_port, nodes=1):
+def over_http(command_for_port, nodes=1, path="/mcp"):
     with ExitStack() as stack:
         ports = [stack.enter_context(listening(command_for_port)) for _ in range(nodes)]
-        driver = HttpDriver(ports)
+        driver = HttpDriver(ports, path)
         stack.callback(driver.close)
         yield driver.open()
 

@@ -52,7 +52,7 @@ def million(rounds, seconds, calls=1_000_000):
         judge("memory MiB during the run", memory)
         judge("memory at the end / after a tenth", [memory[-1] / memory[1]], at_most=1.05)
         judge("write-ahead log MiB during the run", log, at_most=16)
-        judge("ledger bytes an operation", [bytes_each])
+        judge("ledger bytes an operation", [bytes_each], at_most=800)
 
 
 def large(rounds, seconds):
