@@ -1,10 +1,10 @@
 """Elicitation, roots, sampling and the gateway's own questions, between any two eras."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
 
-from counterfoil.gateway.directory import Upstream
 from counterfoil.gateway.sampling import SamplingGate
 from counterfoil.operations.policy import SamplingPolicy, ServerPolicy
 from counterfoil.wire.messages import RpcError
@@ -257,7 +257,7 @@ async def test_a_modern_servers_sampling_is_approved_and_capped_before_the_calle
 async def test_the_sampling_rate_is_per_minute_and_per_principal():
     now = 0
     policy = ServerPolicy(sampling=SamplingPolicy(mode="allow", max_per_minute=1))
-    gate, desk = SamplingGate(lambda: now), Upstream("desk", None, policy)
+    gate, desk = SamplingGate(lambda: now), SimpleNamespace(name="desk", policy=policy)
 
     async def admit(principal):
         return await gate.admit(desk, principal, b'{"maxTokens":7}', None)

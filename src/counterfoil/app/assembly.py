@@ -127,6 +127,7 @@ class Assembly:
         options = replace(
             self.config.options,
             http=config.options.http,
+            access=config.options.access,
             status_tool=config.options.status_tool,
             max_tool_name_length=config.options.max_tool_name_length,
         )
@@ -164,6 +165,7 @@ class Assembly:
             log.error("Leaving out the server '%s': %s", name, cause)
         for note in self.config.notes:
             log.warning("%s", note)
+        self.engine.restrict(self.config.options.access)
         before = self._running
         self._running = {
             name: self._keep(before, wanted) or self._build(wanted)

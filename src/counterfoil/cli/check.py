@@ -20,8 +20,9 @@ from counterfoil.cli.terminal import headings, plain, show, show_table
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.loading import Config, load
 from counterfoil.config.model import ServerConfig
-from counterfoil.config.review import Finding, review, settling
+from counterfoil.config.review import Finding, review, review_access, settling
 from counterfoil.engine import LOCAL, Guide, Server, Treatment
+from counterfoil.operations.access import Access
 from counterfoil.operations.policy import Effect
 from counterfoil.recipes.shelf import TESTED_WITH
 from counterfoil.sources.interface import SourceError
@@ -145,7 +146,8 @@ async def _examine_server(
             remarks, hidden = list(_remarks(treatment, guide)), treatment.policy.hide
             settled = "" if hidden else settling(guide)
             report.tools.append(ToolReport(name, treatment.effect, hidden, remarks, settled))
-        return report, list(review(server, tools))
+        access = review_access(config.options.access or Access(), server.name, tools)
+        return report, [*review(server, tools), *access]
     finally:
         await server.source.close()
     report.status = "failed"

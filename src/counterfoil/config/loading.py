@@ -16,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from counterfoil.config import dialects
+from counterfoil.config.access import check_callers, check_servers
 from counterfoil.config.dialects import POLICY_KEY, Dialect
 from counterfoil.config.documents import Document, Place, read_document
 from counterfoil.config.entries import command_words, read_entry
@@ -123,6 +124,7 @@ class _Loader:
         self._broken: dict[str, str] = {}
         self._skipped: dict[str, str] = {}
         self._named: dict[str, Place] = {}
+        self._access: Place | None = None
         self._notes: list[str] = []
         self._files: list[Path] = []
         self._policy_paths: dict[Path, None] = {}
@@ -170,6 +172,8 @@ class _Loader:
         _refuse_repeated_keys(section)
         variables = Variables(document, Dialect.COMMON, self.directory, self._files)
         self.options = read_options(section, variables, self.options)
+        if section["access"].given:
+            self._access = section["access"]
         for name, place in section["servers"].members():
             if self.only not in (None, name):
                 continue
@@ -182,6 +186,8 @@ class _Loader:
             for name, place in self._named.items():
                 if name not in self.names:
                     raise place.error(f"no server has this name; {self.suggest_name(name)}")
+            if self._access is not None:
+                check_servers(self._access, self.names)
 
     def suggest_name(self, name: str) -> str:
         return suggest(name, self.names) if self.names else "it has no servers at all"
@@ -189,6 +195,8 @@ class _Loader:
     def finish(self, paths: Sequence[Path]) -> Config:
         for name, layers in self.layers.items():
             self._apply(name, layers)
+        if self._access is not None and self.options.access is not None:
+            self._notes += check_callers(self._access, self.options.access, self.options.http)
         return Config(
             servers=self.servers,
             broken=self._broken,

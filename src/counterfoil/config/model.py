@@ -11,6 +11,7 @@ import msgspec
 
 from counterfoil.connectors.settings import ConnectorSettings
 from counterfoil.credentials.settings import OAuthSettings
+from counterfoil.operations.access import Access
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.sources.mcp.endpoints import Endpoint
 from counterfoil.telemetry.webhook_settings import WebhookSettings
@@ -83,5 +84,6 @@ class PolicyOptions(msgspec.Struct, frozen=True, kw_only=True):
     drain: float = 10.0
     limits: Limits = Limits()
     http: HttpOptions = HttpOptions()
+    access: Access | None = None
     connectors: ConnectorSettings | None = None
     webhook: WebhookSettings | None = None

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from counterfoil.config.access import read_access
 from counterfoil.config.documents import Place
 from counterfoil.config.model import JwtOptions, PolicyOptions
 from counterfoil.config.variables import Variables
@@ -31,6 +32,10 @@ def read_options(section: Place, variables: Variables, earlier: PolicyOptions) -
     if "connectors" in fields:
         connectors = variables.expanded(section["connectors"])
         fields["connectors"] = connectors.read(lambda value: read_connectors(value, variables.base))
+    if "access" in fields:
+        fields["access"] = read_access(section["access"])
+        if earlier.access not in (None, fields["access"]):
+            raise section["access"].error("an earlier file has one too. Merge the two into one")
     if "webhook" in fields:
         fields["webhook"] = _read_webhook(section["webhook"], variables)
     http = fields.pop("http", {})
@@ -120,6 +125,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "servers": unread,
     "connectors": unread,
     "webhook": unread,
+    "access": unread,
     "status_tool": _read_status_tool,
     "max_tool_name_length": whole_number(24, 256),
     "retention": read_seconds,

@@ -9,6 +9,7 @@ import msgspec
 
 from counterfoil import rawjson
 from counterfoil.engine import LOCAL, Guide, Server
+from counterfoil.operations.access import Access
 from counterfoil.operations.policy import Policy, RecipeFile
 from counterfoil.operations.policy_reader import PolicyError, check_policy, suggest
 from counterfoil.sources.interface import Tool
@@ -70,6 +71,16 @@ def review(server: Server, tools: Mapping[str, Tool]) -> Iterator[Finding]:
             yield Finding("warning", problem, server.name, tool.name)
         if treatment.effect == "write" and treatment.policy.key_argument is None:
             yield from _suggestions(server, tool)
+
+
+def review_access(access: Access, server: str, tools: Mapping[str, Tool]) -> Iterator[Finding]:
+    """Only what names this server: under a glob of servers, another may have the tool."""
+    for name, grant in (*access.principals.items(), *access.groups.items()):
+        for key, globs in (("allow", grant.allow), ("approve", grant.approve)):
+            for glob in globs.get(server, ()):
+                if glob != "*" and not _matches(glob, tools):
+                    problem = f"access: '{glob}' under {name}.{key} matches no tool"
+                    yield Finding("error", f"{problem}; {_nearest(glob, tools)}", server)
 
 
 def settling(guide: Guide) -> str:

@@ -9,6 +9,7 @@ from counterfoil.engine.clock import Clock as Clock
 from counterfoil.engine.core import Core as Core
 from counterfoil.engine.core import Settings as Settings
 from counterfoil.engine.decisions import OperationError as OperationError
+from counterfoil.engine.denials import DeniedError as DeniedError
 from counterfoil.engine.engine import Engine as Engine
 from counterfoil.engine.engine import Stoppable as Stoppable
 from counterfoil.engine.engine import wait_for_answer as wait_for_answer

@@ -7,6 +7,7 @@ from typing import Any
 
 from counterfoil.engine.calls import Call
 from counterfoil.engine.core import Core, as_source_error
+from counterfoil.engine.denials import deny_call
 from counterfoil.engine.execution import Cause, Execution, Executions
 from counterfoil.engine.limits import CallLimits
 from counterfoil.engine.lookups import Lookups
@@ -41,6 +42,8 @@ class Admission:
         elif (over_limit := self._limits.refusal(waiter)) is not None:
             self.waiting.discard(waiter)
             waiter.answer(answers.unsent(over_limit))
+        elif core.access and not core.rights(call.caller, server.name).may_call(call.tool):
+            deny_call(waiter)
         elif server.source.snapshot(call.caller) is None:
             self._first(self._connect(waiter), waiter)
         else:

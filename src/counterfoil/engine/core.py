@@ -14,8 +14,9 @@ from counterfoil.engine.destinations import Destinations
 from counterfoil.engine.journal import Journal, Observer
 from counterfoil.engine.server import Server
 from counterfoil.ledger.interface import Ledger
+from counterfoil.operations.access import UNRESTRICTED, Access, Rights
 from counterfoil.operations.operation import Operation
-from counterfoil.sources.interface import Reply, SourceError
+from counterfoil.sources.interface import Caller, Reply, SourceError
 
 log = logging.getLogger(__name__)
 
@@ -69,9 +70,15 @@ class Core:
         self.answers_given = 0
         self.latest_answers: OrderedDict[str, tuple[int, str]] = OrderedDict()
         """By fingerprint: the count of answers at that moment, and the operation's id."""
+        self.access: Access | None = None
         self.closing = False
         self.background = Background()
         """Work that ends with the engine at the latest."""
+
+    def rights(self, caller: Caller, server: str) -> Rights:
+        if self.access is None:
+            return UNRESTRICTED
+        return self.access.rights(caller.principal, caller.groups, server)
 
     def server_of(self, operation: Operation) -> Server | None:
         """An attached server that leads to where the operation went."""

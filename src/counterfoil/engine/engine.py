@@ -10,6 +10,7 @@ from counterfoil.engine.calls import Call
 from counterfoil.engine.clock import Clock
 from counterfoil.engine.core import Core, Settings
 from counterfoil.engine.decisions import Decisions
+from counterfoil.engine.denials import deny_request
 from counterfoil.engine.destinations import origin_note
 from counterfoil.engine.journal import Observer, Record
 from counterfoil.engine.payloads import reply_to_store, say_if_redacted
@@ -17,6 +18,7 @@ from counterfoil.engine.server import Server
 from counterfoil.engine.tasks import TaskHolders
 from counterfoil.engine.tracing import Tracer
 from counterfoil.ledger.interface import History, Ledger, LedgerError, Query
+from counterfoil.operations.access import Access, Rights
 from counterfoil.operations.conditions import StopReason
 from counterfoil.operations.evidence import Evidence, Fact, Outcome
 from counterfoil.operations.ids import operation_id_at
@@ -95,6 +97,26 @@ class Engine(Decisions):
 
     def new_operation_id(self) -> str:
         return operation_id_at(self._core.now())
+
+    # Access
+
+    def restrict(self, access: Access | None) -> None:
+        """Judge each call from now on by this. None lets everyone call everything."""
+        self._core.access = access
+
+    def rights(self, caller: Caller, server: str) -> Rights:
+        return self._core.rights(caller, server)
+
+    async def admit_request(
+        self, server: Server, caller: Caller, method: str, tool: str | None = None
+    ) -> None:
+        """For what is no tool call. It needs the whole server, unless it is about one `tool`.
+
+        Raises `DeniedError`, once the denial is recorded.
+        """
+        rights = self.rights(caller, server.name)
+        if not (rights.is_whole if tool is None else rights.may_call(tool)):
+            raise await deny_request(self._core, server, caller, method)
 
     # Calls
 

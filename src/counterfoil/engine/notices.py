@@ -78,6 +78,8 @@ class Notices:
         by_scope = {server.scope(principal): server for server in servers}
         followed = []
         for each in await recent_operations(self._engine, principal, by_scope):
+            if not self._engine.rights(caller, each.server).may_call(each.tool):
+                continue
             treatment = by_scope[each.scope].treatment(each.tool, caller)
             is_harmless = each.effect == "idempotent" or treatment.read_only_hint
             is_over = each.superseded or time.time() - each.outcome_at > WITHIN_S

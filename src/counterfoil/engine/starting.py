@@ -1,17 +1,20 @@
 """Starts a new operation for a call that the ledger lets run, once it has any approval it needs."""
 
+import getpass
 from collections.abc import Callable
 from contextlib import suppress
 
 from counterfoil.engine.asking import Asking
+from counterfoil.engine.calls import LOCAL
 from counterfoil.engine.execution import Execution, Executions
 from counterfoil.engine.journal import Record, TakenError
 from counterfoil.engine.waiter import Waiter
+from counterfoil.operations.actions import is_own
 from counterfoil.operations.evidence import Evidence, Fact, Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.repeats import has_same_arguments, is_approved
 from counterfoil.presentation import answers
-from counterfoil.sources.interface import SourceError
+from counterfoil.sources.interface import Caller, SourceError
 
 
 class Start:
@@ -29,20 +32,18 @@ class Start:
         self._executions, self._core = executions, executions.core
         self._waiter, self._person = waiter, person
         self._may_run, self._keyed = may_run, keyed
+        self._barred = None if waiter.rights.self_approval else _person_behind(waiter.call.caller)
+        """Who may not approve this call."""
 
     async def after(self, earlier: Operation | None, *, overtaken: bool) -> bool:
-        waiter, core = self._waiter, self._core
+        waiter = self._waiter
         if waiter.treatment.policy.approve and waiter.approved_by is None:
-            if (
-                earlier is not None
-                and self._is_for_this_call(earlier)
-                and is_approved(earlier, core.clock.now_for(earlier.awaiting_since))
-            ):
-                if not await self._supersede(earlier):
-                    return False
-                waiter.approved_by = await self._approver_of(earlier)
-            else:
+            approver = None if earlier is None else await self._approver_of(earlier)
+            if earlier is None or approver is None:
                 return await self._seek_approval(earlier)
+            if not await self._supersede(earlier):
+                return False
+            waiter.approved_by = approver
         elif earlier is not None and not await self._supersede(earlier):
             return False
         if not overtaken and waiter.answered_meanwhile() is not None:
@@ -67,14 +68,22 @@ class Start:
 
         return await self._core.journal.amend(earlier.id, decide) is not None
 
-    async def _approver_of(self, earlier: Operation) -> str:
+    async def _approver_of(self, earlier: Operation) -> str | None:
+        """Who has approved this call by way of `earlier`, if their approval counts."""
+        now = self._core.clock.now_for(earlier.awaiting_since)
+        if not (self._is_for_this_call(earlier) and is_approved(earlier, now)):
+            return None
         history = await self._core.ledger.history(earlier.id)
         people = [entry.by for entry in history.evidence if entry.by] if history else []
+        # It may have been given before the policy barred it, or with an earlier release.
+        if self._barred and (not people or is_own(people[-1], earlier, self._barred)):
+            return None
         return people[-1] if people else "a person"
 
     async def _seek_approval(self, earlier: Operation | None) -> bool:
         waiter, call = self._waiter, self._waiter.call
-        choice = await self._person.approves()
+        # Whoever answers in the caller's own client, or by its hook, is the caller.
+        choice = None if self._barred else await self._person.approves()
         if choice == "once":
             waiter.approved_by = call.caller.principal
             return False
@@ -82,6 +91,7 @@ class Start:
             if (
                 choice is None
                 and earlier.awaiting == "approval"
+                and earlier.not_approved_by == self._barred
                 and self._is_for_this_call(earlier)
             ):
                 self._waiter.answer(answers.describe(earlier, repeat=True), Record(earlier))
@@ -91,10 +101,19 @@ class Start:
         record = waiter.new_record(earlier)
         cause = None if choice is None else SourceError("a person declined it")
         kind = Fact.APPROVAL_ASKED if cause is None else Fact.UNSENT
-        record.add(Evidence(kind, self._core.now(), detail=str(cause) if cause else None))
+        detail = str(cause) if cause else None
+        record.add(Evidence(kind, self._core.now(), detail=detail, not_approved_by=self._barred))
         with suppress(TakenError):
             await self._core.journal.saved(record)
             waiter.answer(answers.describe(record.operation, None, cause), record)
             return True
         waiter.counted = False
         return False
+
+
+def _person_behind(caller: Caller) -> str:
+    """The local user approves under their login name."""
+    if caller.principal == LOCAL.principal and not caller.among_others:
+        with suppress(KeyError, OSError):  # a container's user may have no name
+            return getpass.getuser()
+    return caller.principal

@@ -47,9 +47,15 @@ async def answer_status(
     """A caller sees its own operations, and nothing of anybody else's.
 
     Those on `other_servers` may be another project's, so they come without arguments and reply.
+    So do those of a tool that the caller may not call now.
     """
     principal = call.caller.principal
     scopes = {server.scope(principal) for server in servers}
+
+    def is_shown(operation: Operation) -> bool:
+        may_call = engine.rights(call.caller, operation.server).may_call
+        return operation.scope in scopes and may_call(operation.tool)
+
     arguments = rawjson.loads(call.arguments or b"{}")
     wanted = arguments.get("operation_id") if isinstance(arguments, dict) else None
     if not wanted:
@@ -58,7 +64,12 @@ async def answer_status(
             anywhere = await recent_operations(engine, principal, [None])
             others = [each for each in anywhere if each.scope not in scopes and _is_open(each)]
             recent = (recent + others)[:_MAX_LISTED]
-        reports = [await _report(engine, each, scopes, _QUOTED_CHARACTERS) for each in recent]
+        reports = [
+            await _report(engine, each, _QUOTED_CHARACTERS)
+            if is_shown(each)
+            else _brief(each, scopes)
+            for each in recent
+        ]
         text = "\n\n".join(report["summary"] for report in reports)
         return _result(
             text or "No recent call was stopped or is unsettled.", {"operations": reports}
@@ -71,10 +82,12 @@ async def answer_status(
         return _result(
             f"You have no operation {str(wanted)[:80]!r}. Leave out the id to list yours."
         )
-    if operation.outcome is Outcome.UNCONFIRMED and operation.scope in scopes:
+    if operation.outcome is Outcome.UNCONFIRMED and is_shown(operation):
         with suppress(OperationError):
             await engine.look_up(operation.id)
-    report = await _report(engine, operation, scopes, None)
+    report = (
+        await _report(engine, operation, None) if is_shown(operation) else _brief(operation, scopes)
+    )
     meta = {"id": report["id"], "outcome": report["outcome"], "replayed": False}
     return _result(report["summary"], {"operations": [report]}, meta)
 
@@ -120,19 +133,23 @@ def _is_open(operation: Operation) -> bool:
     return is_recent and not (operation.settled and operation.told)
 
 
-async def _report(
-    engine: Engine, operation: Operation, scopes: set[str], characters: int | None
-) -> dict[str, Any]:
+async def _report(engine: Engine, operation: Operation, characters: int | None) -> dict[str, Any]:
+    operation, summary = await summarise(engine, operation, characters)
+    if operation.outcome is not Outcome.PENDING:
+        engine.note_told(operation, "status tool")
+    return _entry(operation, summary)
+
+
+def _brief(operation: Operation, scopes: set[str]) -> dict[str, Any]:
+    lead = f"{operation.outcome.replace('_', ' ').capitalize()}: '{operation.tool}'"
+    where = f"'{operation.server}', operation {operation.id}"
     if operation.scope in scopes:
-        operation, summary = await summarise(engine, operation, characters)
-        if operation.outcome is not Outcome.PENDING:
-            engine.note_told(operation, "status tool")
-    else:
-        summary = (
-            f"{operation.outcome.replace('_', ' ').capitalize()}: '{operation.tool}' on another"
-            f" server, '{operation.server}', operation {operation.id}. If you have that server,"
-            " its status tool says more."
-        )
+        return _entry(operation, f"{lead} on {where}. The access policy lets you see no more.")
+    advice = "If you have that server, its status tool says more."
+    return _entry(operation, f"{lead} on another server, {where}. {advice}")
+
+
+def _entry(operation: Operation, summary: str) -> dict[str, Any]:
     return {
         "id": operation.id,
         "server": operation.server,

@@ -107,7 +107,7 @@ class Toolbox:
 
     async def list_tools(self, caller: Caller) -> list[Offer]:
         """A server that cannot list its tools keeps those of its last whole listing."""
-        discoveries = {self._discover(server, caller): server for server in self.servers}
+        discoveries = {self._discover(server, caller): server for server in self._reached(caller)}
         waiting = {task for task, server in discoveries.items() if server not in self._late}
         while waiting and not self._has_tools(caller):
             _, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
@@ -118,6 +118,10 @@ class Toolbox:
             self._late.add(server)
             self._fail(server, _LateError(f"'{server.name}' has not listed its tools yet"))
         return list(self._index(caller).values())
+
+    def _reached(self, caller: Caller) -> list[Server]:
+        """A server is not even started for a caller who has nothing on it."""
+        return [each for each in self.servers if self.engine.rights(caller, each.name).reaches]
 
     def starting(self) -> tuple[str, ...]:
         """The prefixes of the servers that the latest listing did not wait for."""
@@ -171,8 +175,9 @@ class Toolbox:
         if offer is None and may_be_shortened:
             unknown = [
                 self._discover(server, caller)
-                for server, prefix in self._prefixes.items()
-                if server.source.snapshot(caller) is None and prefix[:8] == name[: len(prefix[:8])]
+                for server in self._reached(caller)
+                if server.source.snapshot(caller) is None
+                and name.startswith(self._prefixes[server][:8])
             ]
             if unknown:
                 await asyncio.wait(unknown)
@@ -188,7 +193,7 @@ class Toolbox:
 
     async def _find_for_app(self, name: str, caller: Caller) -> tuple[Server, str] | None:
         """An MCP App was written for its own server, so it calls a tool without our prefix."""
-        if any(server.source.snapshot(caller) is None for server in self.servers):
+        if any(server.source.snapshot(caller) is None for server in self._reached(caller)):
             await self.list_tools(caller)
         servers = [
             offer.server
@@ -233,8 +238,9 @@ class Toolbox:
         status, limit = self.naming.status_tool, self.naming.max_length
         for server, prefix in self._prefixes.items():
             tools: Mapping[str, Tool] = server.source.snapshot(caller) or {}
+            may_call = self.engine.rights(caller, server.name).may_call
             for tool in tools.values():
-                if server.treatment_of(tool.name, tool).policy.hide:
+                if server.treatment_of(tool.name, tool).policy.hide or not may_call(tool.name):
                     continue
                 name = offered_name(server.name, tool.name, prefix, limit)
                 if name in offers or name == status or self._is_anothers(name, server):

@@ -4,12 +4,15 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from counterfoil import rawjson
 from counterfoil.engine.calls import Call
 from counterfoil.engine.core import Core
 from counterfoil.engine.journal import Record
 from counterfoil.engine.payloads import to_store
 from counterfoil.engine.server import Server
+from counterfoil.operations.access import Rights
 from counterfoil.operations.conditions import StopReason
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
 from counterfoil.operations.identity import Comparison, Identity, identify, other_identities
@@ -73,6 +76,10 @@ class Waiter:
     @property
     def is_waiting(self) -> bool:
         return self._deliver is not None
+
+    @property
+    def rights(self) -> Rights:
+        return self.core.rights(self.call.caller, self.server.name)
 
     def stop(self, reason: StopReason = "stop") -> None:
         """The caller no longer waits. After the answer, it means that the answer did not arrive."""
@@ -180,7 +187,10 @@ class Waiter:
                 raise ValueError(
                     f"a name must be up to {_MAX_NAME_CHARACTERS} printable characters"
                 )
-        self.treatment = treatment = self.server.treatment(call.tool, call.caller)
+        treatment = self.server.treatment(call.tool, call.caller)
+        if self.core.access and self.rights.needs_approval(call.tool):
+            treatment = replace(treatment, policy=replace(treatment.policy, approve=True))
+        self.treatment = treatment
         self.scope = self.server.scope(call.caller.principal)
         policy, effect = treatment.policy, treatment.effect
         if policy.effect_when:

@@ -6,6 +6,7 @@ called `server__prompt`, and a resource keeps its URI, since tool results refer 
 
 import logging
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from counterfoil import rawjson
@@ -49,8 +50,8 @@ class PromptsAndResources:
         self._owners: dict[tuple[str, str], dict[str, str]] = {}
 
     async def list(self, exchange: Exchange) -> Reply:
-        if self._directory.sole:
-            return await relay(exchange, self._directory.sole)
+        if sole := self._directory.sole_for(exchange.caller):
+            return await relay(exchange, sole)
         refuse_cursor(exchange)
         items = []
         for upstream, name, item in await self.gather(exchange.method, exchange.caller):
@@ -64,9 +65,7 @@ class PromptsAndResources:
 
     async def gather(self, method: str, caller: Caller) -> "Items":
         """Every page of every server that answers in time."""
-        capability = LISTINGS[method].capability
-        described = await self._directory.describe(caller)
-        able = [upstream for upstream, said in described if capability in said.capabilities]
+        able = await self._offering(LISTINGS[method].capability, caller)
         lists = await self._directory.in_time(
             {upstream.name: _pages(upstream, method, caller) for upstream in able}
         )
@@ -77,6 +76,15 @@ class PromptsAndResources:
             owners = {name: upstream.name for upstream, name, _ in reversed(items)}
             self._owners[caller.principal, method] = owners
         return items
+
+    async def _offering(self, capability: str, caller: Caller) -> Sequence[Upstream]:
+        """Tasks come with any tool, and `Tasks` shows only the caller's own."""
+        return [
+            upstream
+            for upstream, said in await self._directory.describe(caller)
+            if capability in said.capabilities
+            and (capability == "tasks" or upstream.rights(caller).is_whole)
+        ]
 
     async def get_prompt(self, exchange: Exchange) -> Reply:
         upstream, params = self._route_prompt(exchange.params)
@@ -113,11 +121,10 @@ class PromptsAndResources:
         uri = text_of(exchange.params, "uri")
         if owner := await self._find_owner(uri, exchange.caller):
             return await relay(exchange, owner)
-        for upstream, said in await self._directory.describe(exchange.caller):
-            if "resources" in said.capabilities:
-                reply = await relay(exchange, upstream)
-                if reply.kind != "rpc_error":
-                    return reply
+        for upstream in await self._offering("resources", exchange.caller):
+            reply = await relay(exchange, upstream)
+            if reply.kind != "rpc_error":
+                return reply
         raise _not_found(uri)
 
     async def owner_of(self, uri: str, caller: Caller) -> Upstream:

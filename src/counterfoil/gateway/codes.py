@@ -9,6 +9,8 @@ SERVER_FAILED = -31001
 """A server cannot be reached, for a request other than a tool call."""
 BUSY = -31002
 """A limit is reached or the gateway is stopping. Nothing was sent to any server."""
+DENIED = -31004
+"""The access policy refuses a request other than a tool call."""
 
 
 def over_limit(why: str) -> RpcError:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 from counterfoil import rawjson
 from counterfoil.app.assembly import Assembly
 from counterfoil.background import Background
+from counterfoil.engine import Engine, Server
+from counterfoil.operations.access import Rights
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.protocols.mcp.translation import capabilities_for
 from counterfoil.sources.interface import Caller, SourceError
@@ -41,7 +43,18 @@ _ROUTABLE = frozenset({*_ASSUMED, "tools", "tasks", "extensions"})
 class Upstream(NamedTuple):
     name: str
     source: McpSource
-    policy: ServerPolicy
+    server: Server
+    engine: Engine
+
+    @property
+    def policy(self) -> ServerPolicy:
+        return self.server.policy
+
+    def rights(self, caller: Caller) -> Rights:
+        return self.engine.rights(caller, self.name)
+
+    async def admit(self, caller: Caller, method: str, tool: str | None = None) -> None:
+        await self.engine.admit_request(self.server, caller, method, tool)
 
 
 class _Connecting(NamedTuple):
@@ -68,7 +81,7 @@ class Directory:
 
     def refresh(self) -> None:
         self.upstreams = [
-            Upstream(server.source.name, server.source, server.policy)
+            Upstream(server.source.name, server.source, server, self._assembly.engine)
             for server in self._assembly.servers
             if isinstance(server.source, McpSource)
         ]
@@ -81,9 +94,18 @@ class Directory:
     def named(self, name: str) -> Upstream | None:
         return next((upstream for upstream in self.upstreams if upstream.name == name), None)
 
+    def reached_by(self, caller: Caller) -> list[Upstream]:
+        return [upstream for upstream in self.upstreams if upstream.rights(caller).reaches]
+
+    def sole_for(self, caller: Caller) -> Upstream | None:
+        """The only server, if its own lists may be shown to this caller as they are."""
+        return self.sole if self.sole and self.sole.rights(caller).is_whole else None
+
     async def describe(self, caller: Caller) -> list[tuple[Upstream, Description]]:
         """The servers that answer in time. One that has kept us waiting is not waited for again."""
-        connecting = [(each, self._connect(each.source, caller)) for each in self.upstreams]
+        connecting = [
+            (each, self._connect(each.source, caller)) for each in self.reached_by(caller)
+        ]
         for upstream, (task, began) in connecting:
             left = began + self._patience - task.get_loop().time()
             has_failed = upstream.source in self._failed and not self.sole
@@ -144,7 +166,7 @@ class Directory:
             capabilities_for(caller.protocol_version, said.version, said.capabilities)
             for _, said in described
         ]
-        if len(described) < len(self.upstreams):
+        if len(described) < len(self.reached_by(caller)):
             offers.append(_ASSUMED)
         capabilities = _merged([{"tools": {"idempotency": {}}}, *offers])
         if not self.sole:

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 from counterfoil import rawjson
 from counterfoil.clients import ClientProfile
-from counterfoil.engine import Stoppable, StopReason
+from counterfoil.engine import DeniedError, Stoppable, StopReason
 from counterfoil.errors import CounterfoilError
 from counterfoil.gateway.asking import ask_person, require_capability
-from counterfoil.gateway.codes import SERVER_FAILED
+from counterfoil.gateway.codes import DENIED, SERVER_FAILED
 from counterfoil.gateway.directory import SERVER_INFO, Upstream, explain
 from counterfoil.gateway.outlet import Answered, Outlet
 from counterfoil.gateway.params import Members, value_of
@@ -114,6 +114,8 @@ class Exchange:
                 (self.fail if reply.kind == "rpc_error" else self.reply)(reply.body)
         except RpcError as error:
             self.fail(error.body)
+        except DeniedError as error:
+            self.fail(RpcError(DENIED, str(error)).body)
         except CounterfoilError as error:
             self.fail(RpcError(SERVER_FAILED, explain(error)).body)
         except Exception:

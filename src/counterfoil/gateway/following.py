@@ -109,7 +109,7 @@ class Follower(ABC):
         self.directory.background.start(self._renew(added))
 
     def _watch_servers(self) -> list[McpSource]:
-        upstreams = {each.source: each for each in self.directory.upstreams}
+        upstreams = {each.source: each for each in self.directory.reached_by(self.caller)}
         for source in self._watches.keys() - upstreams.keys():
             self._watches.pop(source).end()
         added = [source for source in upstreams if source not in self._watches]
@@ -117,8 +117,13 @@ class Follower(ABC):
         return added
 
     async def _renew(self, added: list[McpSource]) -> None:
+        upstreams = self.directory.upstreams
+        withdrawn = {each.source for each in upstreams if not each.rights(self.caller).is_whole}
         for uri, source in list(self._subscriptions.items()):
-            if source not in self._watches and uri in self._subscriptions:
+            if source in withdrawn:
+                with suppress(CounterfoilError):
+                    await self.unsubscribe(uri)
+            elif source not in self._watches and uri in self._subscriptions:
                 del self._subscriptions[uri]
                 with suppress(CounterfoilError):
                     await self.subscribe(uri)
@@ -128,7 +133,9 @@ class Follower(ABC):
             return
         if len(self._subscriptions) >= MAX_SUBSCRIPTIONS:
             raise RpcError(BUSY, f"At most {MAX_SUBSCRIPTIONS} resources can be subscribed to.")
-        source = (await self.followers.catalog.owner_of(uri, self.caller)).source
+        owner = await self.followers.catalog.owner_of(uri, self.caller)
+        await owner.admit(self.caller, "resources/subscribe")
+        source = owner.source
         await source.subscribe(uri, self.caller)
         if uri in self._subscriptions or self not in self.followers.all:
             await source.unsubscribe(uri, self.caller)  # another request was faster

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 
 from counterfoil.engine import Offer, Toolbox
 from counterfoil.gateway.catalog import refuse_cursor
@@ -42,9 +43,11 @@ class ToolListing:
     async def list(self, exchange: Exchange) -> Reply:
         refuse_cursor(exchange)
         tools = await self._definitions(exchange.caller)
-        failures = self._directory.broken | {
+        causes = self._directory.broken | {
             name: explain(cause) for name, cause in self._toolbox.failures.items()
         }
+        rights = partial(self._toolbox.engine.rights, exchange.caller)
+        failures = {name: cause for name, cause in causes.items() if rights(name).reaches}
         return result({"tools": tools} | ({"_meta": {FAILURES_META: failures}} if failures else {}))
 
     def list_again(self) -> None:

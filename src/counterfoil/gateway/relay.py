@@ -10,8 +10,18 @@ from counterfoil.gateway.params import Members
 from counterfoil.sources.interface import Reply
 
 
-async def relay(exchange: Exchange, upstream: Upstream, params: Members | None = None) -> Reply:
-    """`params` replaces the caller's, where a name has to be translated."""
+async def relay(
+    exchange: Exchange,
+    upstream: Upstream,
+    params: Members | None = None,
+    *,
+    tool: str | None = None,
+) -> Reply:
+    """`params` replaces the caller's, where a name has to be translated.
+
+    `tool` is the one whose task the request is about.
+    """
+    await upstream.admit(exchange.caller, exchange.method, tool)
     exchange.upstream = upstream
     params = exchange.params if params is None else params
     rounds = itertools.count(1)

@@ -20,7 +20,7 @@ class Remembering:
         self._kept: set[tuple[str, str, str | None, bytes]] = set()
 
     def keep(self, method: str, caller: Caller, result: object, *, is_whole: bool = True) -> None:
-        kind = (method, caller.principal, caller.protocol_version, caller.capabilities)
+        kind = (method, _who(caller), caller.protocol_version, caller.capabilities)
         if kind in self._kept or len(self._kept) >= MAX_CALLERS:
             return
         if is_whole:
@@ -40,4 +40,9 @@ def tools_in(result: bytes) -> Members:
 
 def _asked(method: str, caller: Caller) -> Asked:
     capabilities = rawjson.loads(caller.capabilities)
-    return Asked(method, caller.principal, caller.protocol_version, capabilities)
+    return Asked(method, _who(caller), caller.protocol_version, capabilities)
+
+
+def _who(caller: Caller) -> str:
+    """Its groups bear on what it is shown."""
+    return "\0".join([caller.principal, *sorted(caller.groups)])

@@ -27,6 +27,7 @@ SEARCHED_OPERATIONS = 1000
 
 class _Task(NamedTuple):
     server: str
+    tool: str | None
     operation_id: str | None
     admitted_sampling: Members
 
@@ -39,12 +40,13 @@ class Tasks:
         self._catalog = catalog
         self._tasks: dict[tuple[str, str], _Task] = {}
 
-    def note(self, principal: str, task_id: str, server: str, operation_id: str | None) -> _Task:
+    def note(self, principal: str, task_id: str, server: str, operation: Operation | None) -> _Task:
+        tool, operation_id = (operation.tool, operation.id) if operation else (None, None)
         if len(self._tasks) >= MAX_TASKS:
             del self._tasks[next(iter(self._tasks))]
         task = self._tasks.get((principal, task_id))
         if task is None or task.operation_id != operation_id:
-            task = self._tasks[principal, task_id] = _Task(server, operation_id, {})
+            task = self._tasks[principal, task_id] = _Task(server, tool, operation_id, {})
         return task
 
     async def relay(self, exchange: Exchange) -> Reply:
@@ -53,8 +55,9 @@ class Tasks:
             return own
         upstream, task = await self._find(exchange.caller, task_id)
         if task.operation_id and exchange.method == "tasks/cancel":
+            await upstream.admit(exchange.caller, exchange.method, task.tool)
             await self._engine.task_holders.cancelling(task.operation_id)
-        reply = await relay(exchange, upstream)
+        reply = await relay(exchange, upstream, tool=task.tool)
         if exchange.modern and reply.kind == "result":
             reply.body = await vetted(exchange, reply.body, task.admitted_sampling)
         if task.operation_id and _tells_the_end(exchange, reply):
@@ -67,15 +70,17 @@ class Tasks:
 
     async def list(self, exchange: Exchange) -> Reply:
         principal = exchange.caller.principal
-        if self._directory.sole and _is_only_user(exchange.caller):
-            return await relay(exchange, self._directory.sole)
+        if _is_only_user(exchange.caller) and (sole := self._directory.sole_for(exchange.caller)):
+            return await relay(exchange, sole)
         refuse_cursor(exchange)
         listed = await self._catalog.gather(exchange.method, exchange.caller)
         await self._recall(principal)
         own = [
             task
             for upstream, task_id, task in listed
-            if (known := self._tasks.get((principal, task_id))) and known.server == upstream.name
+            if (known := self._tasks.get((principal, task_id)))
+            and known.server == upstream.name
+            and upstream.rights(exchange.caller).may_call(known.tool or "")
         ]
         return result({"tasks": own})
 
@@ -94,7 +99,7 @@ class Tasks:
         query = Query(principal=principal, limit=SEARCHED_OPERATIONS)
         for operation in await self._engine.select(query):
             if operation.task_id and (principal, operation.task_id) not in self._tasks:
-                self.note(principal, operation.task_id, operation.server, operation.id)
+                self.note(principal, operation.task_id, operation.server, operation)
 
 
 def _is_only_user(caller: Caller) -> bool:

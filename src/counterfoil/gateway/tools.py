@@ -69,7 +69,7 @@ class ToolCalls:
                 return
             if reply.kind == "task" and operation.task_id:
                 self._tasks.note(
-                    operation.principal, operation.task_id, operation.server, operation.id
+                    operation.principal, operation.task_id, operation.server, operation
                 )
         if exchange.modern or b'"resultType"' in body:  # within the legacy era it passes unparsed
             body = result_for(exchange.caller.protocol_version, "tools/call", body)

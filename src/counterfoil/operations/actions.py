@@ -9,6 +9,7 @@ from typing import Literal, get_args
 
 import msgspec
 
+from counterfoil.operations.access import may_be_same_person
 from counterfoil.operations.evidence import Evidence, Fact, Outcome, storable
 from counterfoil.operations.lookups import may_search
 from counterfoil.operations.operation import Operation
@@ -100,6 +101,11 @@ def refusal(
         return "An approval is for one call. Change the policy instead."
     action = _meant(decision, operation)
     obstacle = _obstacle(action, operation, evidence, now, always=decision.always)
+    asker = operation.not_approved_by
+    if action == "approve" and not obstacle and asker and is_own(decision.by, operation, asker):
+        obstacle = (
+            f"was asked for by {asker}. The policy needs someone else to approve it, by name."
+        )
     if action == "correct" and decision.outcome is operation.outcome:
         obstacle = f"is already settled as {operation.outcome}."
     if decision.seen is not None and (
@@ -108,6 +114,11 @@ def refusal(
     ):
         obstacle = "has changed, so nothing was done. Look at it again."
     return obstacle and f"Operation {operation.id} {obstacle}"
+
+
+def is_own(approver: str, operation: Operation, asker: str) -> bool:
+    """The `asker` differs from the principal for the local user, who is known by a login name."""
+    return any(may_be_same_person(approver, name) for name in (asker, operation.principal))
 
 
 def evidence_of(decision: Decision, operation: Operation, now: float) -> Evidence:

@@ -145,6 +145,8 @@ class Evidence(msgspec.Struct, omit_defaults=True, gc=False):
     """The lookup found some of a batch."""
     similar: bool = False
     """The caller who was told had made a similar call, not the same one."""
+    not_approved_by: str | None = None
+    """On a request for approval: the person who asks, if the policy bars them from giving it."""
 
 
 # Room for a cause or a person's reason. Longer text belongs in the log.

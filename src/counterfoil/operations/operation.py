@@ -99,6 +99,8 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
     """What contradicts the outcome is a second effect."""
     warned: bool = False
     """A similar call has been warned of it."""
+    not_approved_by: str | None = None
+    """See `Evidence.not_approved_by`. Commands that approve read no policy, so it is stored."""
     newer_fields: dict[str, msgspec.Raw] | None = None
     """Those that a newer release added. The ledger writes them back as they are."""
 

@@ -118,7 +118,7 @@ def _missed(operation: Operation, evidence: Evidence) -> None:
 def _approval_asked(operation: Operation, evidence: Evidence) -> None:
     if not operation.exposed:
         _move(operation, NOT_EXECUTED, evidence)
-        operation.awaiting = "approval"
+        operation.awaiting, operation.not_approved_by = "approval", evidence.not_approved_by
         operation.awaiting_since = evidence.at
 
 

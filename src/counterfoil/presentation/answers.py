@@ -95,6 +95,15 @@ def unsent(why: Exception | str) -> Answer:
     return refused(f"{_sentence(why)} {_IF_A_REPEAT}", why if isinstance(why, Exception) else None)
 
 
+def denied(operation: Operation) -> Answer:
+    text = (
+        f"Not executed: the access policy does not let {operation.principal} use"
+        f" '{operation.tool}' on '{operation.server}'. Operation {operation.id}. Do not look for"
+        " another way. Tell the user, who can ask for access."
+    )
+    return Answer(Verdict.NOT_EXECUTED, operation, text=text)
+
+
 def other_destination(earlier: Operation, question: str) -> Answer:
     text = (
         f"Not sent: this call repeats operation {earlier.id}, which may have gone to another"
@@ -291,6 +300,8 @@ def _standing(operation: Operation, settles_in_s: float | None) -> tuple[Verdict
         return Verdict.RUNNING, lead, "Check its status later. Do not start it another way."
     if operation.awaiting == "approval":
         lead = f"Not executed: {tool} needs a person's approval."
+        if operation.not_approved_by is not None:
+            lead += f" It must come from someone other than {operation.not_approved_by}."
         return Verdict.NOT_EXECUTED, lead, "Tell the user, and call again once they have given it."
     if operation.outcome is Outcome.NOT_EXECUTED:
         lead = f"Not executed: {tool} did not take effect."

@@ -8,6 +8,7 @@ from typing import Any
 from counterfoil.config.model import HttpOptions, JwtOptions
 from counterfoil.engine import LOCAL
 from counterfoil.errors import CounterfoilError
+from counterfoil.operations.access import JWT_PREFIX
 from counterfoil.sources.interface import Caller
 
 logger = logging.getLogger(__name__)
@@ -110,7 +111,7 @@ class _JwtVerifier:
             raise NotAuthenticatedError(f"The JWT has no {self._options.principal_claim!r} claim.")
         # The prefix keeps an issuer from naming the local user or the holder of a static token.
         groups = _groups(claims, self._options.groups_claim)
-        bearer = Caller(principal=f"jwt:{name}", among_others=True, groups=groups)
+        bearer = Caller(principal=JWT_PREFIX + name, among_others=True, groups=groups)
         return bearer, min(float(claims["exp"]), time.time() + RECHECK_SECONDS)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from counterfoil.ledger.interface import Query
+from counterfoil.operations.access import UNNAMED_HOST
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.operation import Operation
 from counterfoil.presentation.views import view_history, view_operation
@@ -26,7 +27,6 @@ from counterfoil.sessions.methods.history import stored_entries
 from counterfoil.sessions.records import CallRenewed
 
 MAX_PAGE = 10_000
-_SOMEBODY = "a session's host"
 
 
 @serves("counterfoil.operations.list")
@@ -85,14 +85,14 @@ async def look_up(connection: ClientLine, params: OperationParams) -> OperationR
 
 @serves("counterfoil.operations.resolve")
 async def resolve(connection: ClientLine, params: ResolveParams) -> OperationReport:
-    outcome, by = Outcome(params.outcome), params.by or _SOMEBODY
+    outcome, by = Outcome(params.outcome), params.by or UNNAMED_HOST
     await connection.engine.resolve(params.operation_id, outcome, by=by, why=params.why)
     return await show(connection, params)
 
 
 @serves("counterfoil.operations.release")
 async def release(connection: ClientLine, params: ReleaseParams) -> OperationReport:
-    by, always = params.by or _SOMEBODY, bool(params.always)
+    by, always = params.by or UNNAMED_HOST, bool(params.always)
     await connection.engine.release(params.operation_id, by=by, always=always)
     return await show(connection, params)
 
