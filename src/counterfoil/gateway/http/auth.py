@@ -125,7 +125,7 @@ def _groups(claims: dict[str, Any], claim: str | None) -> frozenset[str]:
     groups = [] if found is None else found if isinstance(found, list) else [found]
     if not all(isinstance(group, str) for group in groups):
         raise NotAuthenticatedError(f"The JWT's {claim!r} claim is not a list of names.")
-    return frozenset(groups)
+    return frozenset(map(str, groups))
 
 
 def _digest(token: bytes) -> bytes:
