@@ -1,25 +1,59 @@
-"""An event loop whose clock jumps to the next timer instead of waiting for it."""
+"""An event loop whose clock jumps to the next timer instead of waiting for it.
+
+asyncio's own handles and timers took a third of the simulation's time, so it has plainer ones.
+"""
 
 import asyncio
+from heapq import heappop, heappush
+from itertools import count
+
+
+class Step:
+    __slots__ = ("arguments", "callback")
+
+    def __init__(self, callback, arguments):
+        self.callback, self.arguments = callback, arguments
+
+    def cancel(self):
+        self.callback = self.arguments = None
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
     def __init__(self):
         super().__init__()
-        self._now = 0.0
-        self._selector = self
+        self._now, self._timers, self._order = 0.0, [], count()
 
     def time(self):
         return self._now
 
-    def select(self, timeout):
-        if timeout is None:
-            raise RuntimeError("everything waits, and nothing is due")
-        self._now += timeout
-        return []
+    def call_soon(self, callback, *arguments, context=None):
+        self._ready.append(step := Step(callback, arguments))
+        return step
 
-    def _process_events(self, events):
-        pass
+    def call_later(self, delay, callback, *arguments, context=None):
+        step = Step(callback, arguments)
+        heappush(self._timers, (self._now + delay, next(self._order), step))
+        return step
+
+    def call_at(self, when, callback, *arguments, context=None):
+        return self.call_later(when - self._now, callback, *arguments)
+
+    def _run_once(self):
+        ready, timers = self._ready, self._timers
+        while not self._stopping:
+            if not ready and not timers:
+                raise RuntimeError("everything waits, and nothing is due")
+            if not ready and timers[0][2].callback is not None:
+                self._now = max(self._now, timers[0][0])
+            while timers and (timers[0][0] <= self._now or timers[0][2].callback is None):
+                ready.append(heappop(timers)[2])
+            for _ in range(len(ready)):
+                step = ready.popleft()
+                try:
+                    if step.callback is not None:
+                        step.callback(*step.arguments)
+                except Exception as error:
+                    self.call_exception_handler({"message": "a step failed", "exception": error})
 
     def _write_to_self(self):
         pass
