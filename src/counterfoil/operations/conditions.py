@@ -124,7 +124,10 @@ def task_started(s: Situation) -> bool:
 
 
 def may_resend(s: Situation) -> bool:
-    """The one place where replay is authorised: a caller waits, and a second copy does no harm."""
+    """A caller waits, and a second copy does no harm.
+
+    Only this and `repeats.may_resend_for_repeat` authorise a second attempt.
+    """
     if not s.has_callers() or s.reply_kind is not None:
         return False
     return is_safe_to_resend(s.operation, _effect_now(s), s.treatment.policy.key_lifetime, s.now())

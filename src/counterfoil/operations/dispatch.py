@@ -4,7 +4,8 @@
 holds is taken. An event with no such row changes nothing, like a timer that fires too late. The
 conditions are in `conditions.py`. `engine/execution.py` reports events and performs actions.
 
-Only the action `SEND` sends, and only the commit of the attempt's intent leads to it.
+Only the action `SEND` sends, and only the commit of the attempt's intent leads to it. A repeat that
+resends an operation, or answers its question, commits the intent itself and enters at `RECORDING`.
 """
 
 from collections.abc import Callable
@@ -55,9 +56,9 @@ class Event(StrEnum):
     CANCELLED = auto()
     OTHERS_CHECKED = auto()
     DETACHED_TOO_LONG = auto()
-    LOOKED_UP = auto()
+    LOOKED_UP = auto()  # Also if there was no lookup to make, or if it settled nothing.
     RECONNECTED = auto()
-    RECONCILING_FAILED = auto()
+    RECONCILING_FAILED = auto()  # The ledger failed, or the server could not be reached again.
     TASK_SETTLED = auto()  # By other evidence than our poll, such as a lookup.
 
 
@@ -125,9 +126,11 @@ TABLE = (
     Move(ACTIVE, E.TAKEN, None, DONE, _HAND_BACK),
     # The commit may have landed all the same, so the truth follows it: nothing was sent.
     Move(ACTIVE, E.CREATION_FAILED, None, DONE, (A.WITHDRAW, A.NOTE_UNSENT, *_HAND_BACK)),
+    # In this phase the first commit had no intent in it, only the request.
     Move((CONNECTING,), E.INTENT_RECORDED, None, None, (A.CONNECT,)),
     Move((CONNECTING,), E.CONNECTED, c.reads_first, None, (A.READ_BEFORE,)),
-    Move((CONNECTING,), E.READ_ENDED, None, None, (A.CONNECT,)),  # The read may have ended it.
+    # The read may have broken the connection.
+    Move((CONNECTING,), E.READ_ENDED, None, None, (A.CONNECT,)),
     Move((CONNECTING,), E.CONNECTED, c.may_attempt, RECORDING, (A.PREPARE, A.COMMIT_INTENT)),
     Move((CONNECTING,), E.CONNECTED, None, ANSWERING, _END_UNSENT, STOPPED),
     Move((CONNECTING,), E.UNREACHABLE, None, ANSWERING, _END_UNSENT),

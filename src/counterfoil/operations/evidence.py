@@ -36,7 +36,7 @@ class Fact(StrEnum):
     RELEASED = "released"
     SUPERSEDED = "superseded"
 
-    DISPATCHED = "dispatched"
+    DISPATCHED = "dispatched"  # The intent. It is committed before the attempt leaves.
     UNSENT = "unsent"
     INPUT_REQUIRED = "input_required"
     TASK_STARTED = "task_started"

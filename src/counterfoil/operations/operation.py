@@ -70,13 +70,16 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
     stopped: bool = False
     """Every caller has stopped waiting."""
     halted: bool = False
+    """An operator stopped it for every caller."""
     reply: ReplyKind | None = None
     reply_sequence: int = 0
     """The evidence whose payload is the reply to give."""
     handed_over: bool = False
+    """A caller has received that reply."""
     told: bool = False
     """A caller has been given the present outcome."""
     holds: int = 0
+    """Repeats that were held since the present outcome."""
     lookups: int = 0
     looked_up_at: float = 0.0
     fenced: bool = False

@@ -25,7 +25,7 @@ def apply(operation: Operation, evidence: Evidence) -> None:
     """Fold one more entry of evidence into the operation, in place."""
     operation.sequence += 1
     _EFFECTS[evidence.kind](operation, evidence)
-    # Once it has stood aside, a newer operation may hold the exclusive place.
+    # Once it stops guarding, a newer operation may claim its fingerprint.
     if operation.exclusive and operation.outcome is not PENDING and not operation.guarding:
         operation.exclusive = False
 
