@@ -10,6 +10,7 @@ from counterfoil.cli.loop import run_loop
 from counterfoil.cli.options import ledger_option, log_options
 from counterfoil.cli.served_config import served_config_options
 from counterfoil.config.loading import Config
+from counterfoil.gateway.napping import Napping, last_nap, may_nap
 from counterfoil.gateway.quick_start import QuickStart
 from counterfoil.gateway.service import Door, Service
 from counterfoil.gateway.stdio import StdioDoor
@@ -45,18 +46,20 @@ def serve(
     stdin let calls in flight finish for a while, and record those that do not.
     """
     quick_start = quick_start or QuickStart(sys.argv[1:])
-    door = _door(address, quick_start)
-    config = read_config()
+    napping = Napping(last_nap(quick_start.nap_descriptor), quick_start.environment)
+    door = _door(address, quick_start, napping)
+    config = napping.last.config if napping.last else read_config()
+    napping.is_possible = may_nap(config, ledger)
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS)
     sys.setswitchinterval(SWITCH_SECONDS)
     with tracing_from_environment():
-        run_loop(Service(door, read_config, quick_start.remembered).run(config, ledger))
+        run_loop(Service(door, read_config, quick_start.remembered, napping).run(config, ledger))
 
 
-def _door(address: str | None, quick_start: QuickStart) -> Door:
+def _door(address: str | None, quick_start: QuickStart, napping: Napping) -> Door:
     if address is None:
-        return StdioDoor(claim_stdio(), quick_start)
+        return StdioDoor(claim_stdio(), quick_start, napping)
     from counterfoil.gateway.http.door import HttpDoor
 
     return HttpDoor(address)

@@ -19,6 +19,8 @@ from counterfoil.protocols.mcp import names
 METHODS = ("initialize", "server/discover", "tools/list")
 PATIENCE_SECONDS = 0.2
 """For the client's next message. Meanwhile neither the gateway nor its servers start."""
+NAP_VARIABLE = "COUNTERFOIL_NAP"
+"""For a gateway that wakes, the descriptor of what it left itself. See `napping`."""
 _READ_BYTES = 64 * 1024
 
 
@@ -31,7 +33,11 @@ class QuickStart:
         """What `answer_stdin` has read."""
         self.given: dict[object, bytes] = {}
         """The results that were given, by request id."""
-        self.is_over = False
+        nap = os.environ.pop(NAP_VARIABLE, None)
+        self.nap_descriptor = int(nap) if nap else None
+        self.environment = dict(os.environ)
+        """As the client gave it."""
+        self.is_over = bool(nap)
         self._hello: tuple[object, Any] | None = None
 
     def answer_stdin(self) -> None:

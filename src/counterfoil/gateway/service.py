@@ -13,14 +13,14 @@ from counterfoil.config.loading import Config
 from counterfoil.engine import Observer
 from counterfoil.errors import CounterfoilError
 from counterfoil.gateway.gateway import Gateway
+from counterfoil.gateway.napping import Napping, Stamps
 from counterfoil.gateway.remembered import RememberedAnswers
+from counterfoil.gateway.sleeper import stamp_of
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
 """How often the config's files are looked at. Polling also sees renames and swapped symlinks."""
-
-Stamps = dict[Path, tuple[int, int, int] | None]
 
 
 class Door(Protocol):
@@ -43,8 +43,13 @@ class Service:
     """The first reason to stop starts the drain. A second signal cuts it short."""
 
     def __init__(
-        self, door: Door, read_config: Callable[[], Config], remembered: RememberedAnswers
+        self,
+        door: Door,
+        read_config: Callable[[], Config],
+        remembered: RememberedAnswers,
+        napping: Napping,
     ) -> None:
+        self._napping = napping
         self._door = door
         self._remembered = remembered
         self._read_config = read_config
@@ -53,7 +58,8 @@ class Service:
         self._reload = asyncio.Event()
 
     async def run(self, config: Config, ledger: str | None) -> None:
-        loaded = _stamps(config.files)
+        nap = self._napping.last
+        loaded = nap.stamps if nap else _stamps(config.files)
         self._handle_signals()
         self._door.configure(config)
         assembling = assemble(config, ledger, observer=self._door.observer)
@@ -95,11 +101,13 @@ class Service:
         """A file is read once it has stayed as it is for one poll: an editor may be mid-way."""
         before = loaded
         while True:
+            self._napping.loaded = assembly.config, loaded
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._reload.wait(), POLL_SECONDS)
             now = _stamps(assembly.config.files)
             if self._reload.is_set() or (now != loaded and now == before):
                 self._reload.clear()
+                self._napping.loaded = None
                 await self._load_again(assembly, gateway)
                 latest = _stamps(assembly.config.files)
                 loaded = {file: now.get(file, stamp) for file, stamp in latest.items()}
@@ -128,11 +136,4 @@ def _refuse_newly_broken(old: Config, new: Config) -> None:
 
 
 def _stamps(files: Iterable[Path]) -> Stamps:
-    stamps: Stamps = {}
-    for file in files:
-        try:
-            status = file.stat()
-            stamps[file] = (status.st_mtime_ns, status.st_size, status.st_ino)
-        except OSError:
-            stamps[file] = None
-    return stamps
+    return {file: stamp_of(file) for file in files}

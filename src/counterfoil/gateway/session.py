@@ -22,6 +22,7 @@ from counterfoil.gateway.rounds import Rounds
 from counterfoil.protocols.mcp import names
 from counterfoil.protocols.mcp.versions import LATEST_LEGACY, negotiate_legacy
 from counterfoil.sources.interface import Caller
+from counterfoil.sources.mcp.exchange import LISTEN
 from counterfoil.wire import messages
 from counterfoil.wire.messages import Message, RequestId, RpcError, Unreadable
 
@@ -56,8 +57,13 @@ class McpSession:
         self._kept_bytes = 0
         self._ageing: asyncio.TimerHandle | None = None
         self._asked: dict[RequestId | None, asyncio.Future[bytes]] = {}
-        self._request_ids = itertools.count(1)
+        self.request_ids = itertools.count(1)
         self._input_ended = False
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Neither side waits for the other, but for news."""
+        return not self._asked and all(each.method == LISTEN for each in self.open.values())
 
     def receive(self, message: Message | Unreadable, outlet: Outlet) -> Exchange | None:
         """Act on one message. `outlet` is finished once if `expects_reply(message)`."""
@@ -237,7 +243,7 @@ class McpSession:
 
     async def request(self, method: str, params: bytes, outlet: Outlet | None = None) -> bytes:
         """Send a legacy caller a request, on `outlet` if that still leads to it."""
-        request_id = next(self._request_ids)
+        request_id = next(self.request_ids)
         message = messages.encode_request(request_id, method, params)
         if self._input_ended or not self._send(message, outlet):
             raise caller_gone()

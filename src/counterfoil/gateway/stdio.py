@@ -1,19 +1,24 @@
 """The gateway on its own stdin and stdout: one caller, for the life of the process."""
 
 import asyncio
+import itertools
 import logging
 import os
 from collections import deque
 from collections.abc import Callable
 
 from counterfoil import rawjson
+from counterfoil.clients import profile_named
 from counterfoil.config.loading import Config
 from counterfoil.engine import LOCAL
 from counterfoil.gateway.gateway import Gateway
+from counterfoil.gateway.napping import ClientState, Nap, Napping
 from counterfoil.gateway.outlet import Answered, Outlet
 from counterfoil.gateway.quick_start import METHODS, QuickStart
 from counterfoil.gateway.remembering import tools_in
 from counterfoil.gateway.session import McpSession
+from counterfoil.sources.mcp.exchange import LISTEN
+from counterfoil.sources.mcp.inbound import ACKNOWLEDGED
 from counterfoil.wire.framing import Lines, on_one_line
 from counterfoil.wire.messages import Message, Unreadable
 from counterfoil.wire.peer import Peer
@@ -45,12 +50,37 @@ class _AnsweredAlready:
             self._gateway.announce_changed_tools()
 
 
+class _ServedBefore:
+    """The outlet of a greeting that is served again after a nap. A listen stream goes on."""
+
+    def __init__(self, door: Outlet, method: str | None) -> None:
+        self._door = door
+        self._is_stream = method == LISTEN
+
+    @property
+    def congested(self) -> bool:
+        return self._door.congested
+
+    def send(self, message: bytes) -> bool:
+        is_news = self._is_stream and rawjson.loads(message).get("method") != ACKNOWLEDGED
+        return is_news and self._door.send(message)
+
+    def finish(
+        self, reply: bytes | None, error_code: int | None = None, call: Answered | None = None
+    ) -> None:
+        if self._is_stream and error_code is None:
+            self._door.finish(reply)
+
+
 class StdioDoor:
     """The peer's handler, and the outlet of every request. Input pauses while output is unread."""
 
     observer = None
 
-    def __init__(self, descriptors: tuple[int, int], quick_start: QuickStart) -> None:
+    def __init__(
+        self, descriptors: tuple[int, int], quick_start: QuickStart, napping: Napping
+    ) -> None:
+        self._napping = napping
         self._quick_start = quick_start
         self._descriptors = descriptors
         self._unwritten: deque[tuple[int, Answered]] = deque()
@@ -63,6 +93,9 @@ class StdioDoor:
         self._peer = Peer(self, Lines(gateway.options.limits.max_message_bytes))
         self._peer.on_batch = self._on_batch
         self._peer.on_flush = self._confirm_written
+        if self._napping.last is not None:
+            self._wake(gateway, self._napping.last)
+        self._napping.start(gateway, self._descriptors, self._state_at_rest)
         for upstream in gateway.directory.upstreams:
             upstream.source.start_early()
         if os.isatty(self._descriptors[0]):
@@ -70,6 +103,20 @@ class StdioDoor:
         if self._quick_start.input:
             self._peer.data_received(self._quick_start.input)
         await connect_pipes(self._peer, *self._descriptors)
+
+    def _wake(self, gateway: Gateway, nap: Nap) -> None:
+        """The client comes first, so that it hears what the server has said meanwhile."""
+        for greeting in nap.greetings:
+            self._session.receive(greeting, _ServedBefore(self, greeting.method))
+        self._session.request_ids = itertools.count(nap.client.next_request_id)
+        self._session.profile = profile_named(nap.client.profile_title)
+        for upstream in gateway.directory.upstreams:
+            upstream.source.take_over(nap.server)
+
+    def _state_at_rest(self) -> ClientState | None:
+        if not (self._peer.is_at_rest and self._session.is_at_rest):
+            return None
+        return ClientState(next(self._session.request_ids), self._session.profile.title)
 
     def configure(self, config: Config) -> None:
         """Its one setting, the size of a message, is fixed when it opens."""
@@ -81,6 +128,8 @@ class StdioDoor:
     def on_message(self, message: Message | Unreadable) -> None:
         if self._look_again is not None:  # The caller may have read a long reply and called again.
             self._confirm_written()
+        if self._napping.is_possible:
+            self._napping.hear(message)
         is_starting = self._quick_start.given or not self._quick_start.is_over
         self._session.receive(message, self._outlet_at_start(message) if is_starting else self)
 
@@ -99,6 +148,7 @@ class StdioDoor:
         self._session.receive(problem, self)
 
     def _on_batch(self, batch: list[Message | Unreadable]) -> None:
+        self._napping.give_up()
         self._session.receive_batch(batch, self)
 
     def on_close(self, cause: BaseException | None) -> None:

@@ -4,13 +4,15 @@ import asyncio
 import contextlib
 import os
 import shutil
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from counterfoil.errors import CounterfoilError
-from counterfoil.wire.containment import Group
+from counterfoil.wire.containment import Group, InheritedProcess
 from counterfoil.wire.peer import Peer
 from counterfoil.wire.pipes import connect_input, connect_pipes
 from counterfoil.wire.threaded import call_from_thread
@@ -25,6 +27,20 @@ DRAIN_SECONDS = 0.5
 
 class SpawnError(CounterfoilError):
     """The child could not be started."""
+
+
+class ChildHandle(NamedTuple):
+    """What it takes to go on with a child after this process has called `exec`. POSIX only."""
+
+    pid: int
+    group: tuple[int, int]
+    stdout: int
+    stdin: int
+    stderr: int
+
+    @property
+    def descriptors(self) -> tuple[int, ...]:
+        return self.group[1], self.stdout, self.stdin, self.stderr
 
 
 class _Stderr(asyncio.Protocol):
@@ -56,17 +72,35 @@ class Child:
         env: Mapping[str, str],
         cwd: str | None,
         on_stderr: Callable[[bytes], None],
+        inherited: ChildHandle | None = None,
     ) -> None:
-        if cwd is not None and not Path(cwd).is_dir():
+        """With `inherited`, nothing is started."""
+        if inherited is None and cwd is not None and not Path(cwd).is_dir():
             raise SpawnError(f"its directory {cwd} does not exist")
         self._peer = peer
         self._stderr = _Stderr(on_stderr)
         self._leaving = asyncio.Event()
         self._exited = asyncio.Event()
-        ours = self._spawn([_executable(argv[0], env), *argv[1:]], env, cwd)
+        self._process: subprocess.Popen[bytes] | InheritedProcess
+        if inherited is None:
+            self._pipes = self._spawn([_executable(argv[0], env), *argv[1:]], env, cwd)
+        else:
+            self._group, self._process = Group(inherited.group), InheritedProcess(inherited.pid)
+            self._pipes = [inherited.stdout, inherited.stdin, inherited.stderr]
+            for descriptor in inherited.descriptors:
+                os.set_inheritable(descriptor, False)
         loop = asyncio.get_running_loop()
         threading.Thread(target=self._wait, args=(loop,), daemon=True).start()
-        self.ended = loop.create_task(self._supervise(*ours))
+        self.ended = loop.create_task(self._supervise(*self._pipes))
+
+    @property
+    def handle(self) -> ChildHandle:
+        return ChildHandle(self._process.pid, self._group.handle, *self._pipes)
+
+    @property
+    def is_at_rest(self) -> bool:
+        is_running = self.exit_code is None and not self._leaving.is_set()
+        return is_running and not self._stderr.ended.is_set() and self._peer.is_at_rest
 
     @property
     def exit_code(self) -> int | None:

@@ -7,6 +7,26 @@ import subprocess
 import sys
 from typing import Any
 
+
+class InheritedProcess:
+    """A child that this process started before it called `exec`. It stands in for its `Popen`."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.returncode: int | None = None
+
+    def wait(self) -> None:
+        try:
+            self.returncode = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        except ChildProcessError:  # It ended just before the `exec`.
+            self.returncode = 0
+
+    def kill(self) -> None:
+        if self.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+
 if sys.platform == "win32":
     import ctypes
     from ctypes import wintypes
@@ -73,16 +93,29 @@ else:
         the group's number cannot pass to somebody else's processes.
         """
 
-        def __init__(self) -> None:
-            self._guard = subprocess.Popen(
-                ["/bin/sh", "-c", _GUARD, "counterfoil-guard"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env={"PATH": os.defpath + os.pathsep + os.environ.get("PATH", "")},
-                cwd="/",
-                process_group=0,
-            )
+        def __init__(self, inherited: tuple[int, int] | None = None) -> None:
+            """`inherited` is the `handle` of a group from before this process called `exec`."""
+            self._guard: subprocess.Popen[bytes] | InheritedProcess
+            if inherited is not None:
+                self._guard, self.handle = InheritedProcess(inherited[0]), inherited
+                return
+            reading, writing = os.pipe()
+            try:
+                self._guard = subprocess.Popen(
+                    ["/bin/sh", "-c", _GUARD, "counterfoil-guard"],
+                    stdin=reading,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    env={"PATH": os.defpath + os.pathsep + os.environ.get("PATH", "")},
+                    cwd="/",
+                    process_group=0,
+                )
+            except BaseException:
+                os.close(writing)
+                raise
+            finally:
+                os.close(reading)
+            self.handle = self._guard.pid, writing
 
         def spawn(self, argv: list[str], **options: Any) -> "subprocess.Popen[bytes]":
             return subprocess.Popen(argv, process_group=self._guard.pid, **options)
@@ -93,7 +126,8 @@ else:
         def kill(self) -> None:
             if self._guard.returncode is None:
                 self._signal(signal.SIGKILL)
-                self._guard.communicate()
+                self._guard.wait()
+                os.close(self.handle[1])
 
         def _signal(self, number: int) -> None:
             if self._guard.returncode is None:

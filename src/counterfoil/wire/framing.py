@@ -58,6 +58,10 @@ class Lines:
         self._limit = limit
         self._partial = Collector(limit)
 
+    @property
+    def is_midway(self) -> bool:
+        return bool(self._partial.size)
+
     def feed(self, data: bytes) -> Sequence[bytes | Unreadable]:
         if data and b"\n" not in data:  # searching is many times faster than splitting
             self._partial.add(data)

@@ -86,6 +86,13 @@ class Peer(asyncio.Protocol):
             self._written_bytes = self._flushed_bytes - self._writer.get_write_buffer_size()
         return self._written_bytes
 
+    @property
+    def is_at_rest(self) -> bool:
+        """Open both ways, and holding no byte that it has read or has yet to write."""
+        is_midway = not isinstance(self._framing, Lines) or self._framing.is_midway
+        is_holding = is_midway or self._inbox or self._outbox or self.unsent_bytes
+        return self._writable and not self.input_ended.is_set() and not is_holding
+
     def send(self, message: bytes) -> bool:
         """Queue an encoded message. False if the output is known to be closed."""
         if not self._writable:

@@ -37,6 +37,13 @@ def _can_watch(descriptor: int) -> bool:
     return sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
 
 
+def are_two_pipes(reading: int, writing: int) -> bool:
+    """Then `connect_pipes` keeps both open, and no thread reads ahead."""
+    return (
+        _can_watch(reading) and _can_watch(writing) and not os.path.sameopenfile(reading, writing)
+    )
+
+
 async def connect_input(protocol: asyncio.Protocol, descriptor: int) -> None:
     """Feed `protocol` from a descriptor, which the transport then owns."""
     if _can_watch(descriptor):

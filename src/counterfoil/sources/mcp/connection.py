@@ -82,6 +82,11 @@ class Connection:
         return any(self._awaited())
 
     @property
+    def is_asked(self) -> bool:
+        """Whether the server waits for an answer."""
+        return self._inbound.has_questions
+
+    @property
     def mirrors_arguments(self) -> bool:
         """Whether requests carry the `Mcp-*` routing headers."""
         return self.modern and self._routed_by_headers

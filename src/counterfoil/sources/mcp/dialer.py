@@ -18,6 +18,7 @@ from counterfoil.sources.mcp.redaction import Redactor
 from counterfoil.sources.mcp.server_log import ServerLog
 from counterfoil.sources.mcp.status import Description
 from counterfoil.sources.mcp.stdio import StdioTransport
+from counterfoil.wire.children import ChildHandle
 
 _NOT_STREAMABLE = (400, 404, 405)
 
@@ -41,6 +42,12 @@ class Dialer:
     def start_early(self) -> None:
         if isinstance(self.endpoint, StdioEndpoint) and self._early is None:
             self._early = self._spawn(self.endpoint)
+
+    def take_over(self, child: ChildHandle, next_id: int) -> Connection:
+        """The connection to a server that this process greeted before it called `exec`."""
+        self.ids = itertools.count(next_id)
+        transport = partial(StdioTransport, cast(StdioEndpoint, self.endpoint), inherited=child)
+        return Connection(self.log, self.ids, transport)
 
     async def open(self, caller: Caller, owner: Owner) -> tuple[Connection, Description]:
         endpoint = self.endpoint

@@ -58,6 +58,10 @@ class Inbound:
         self._background = Background()
         self._questions: dict[RequestId, asyncio.Task[None]] = {}
 
+    @property
+    def has_questions(self) -> bool:
+        return bool(self._questions)
+
     def receive(self, method: str, message: Message, origin: Exchange | None) -> None:
         params = bytes(message.params)
         if params in (b"", b"null"):

@@ -5,7 +5,9 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, cast
 
+from counterfoil import rawjson
 from counterfoil.background import Background
 from counterfoil.credentials.interface import AuthorizationRequiredError
 from counterfoil.protocols.mcp.headers import Mirrors
@@ -13,6 +15,7 @@ from counterfoil.protocols.mcp.names import TASKS_EXTENSION
 from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.sources.base import Closer
 from counterfoil.sources.interface import Caller, Channel, Reply, SourceError, Tool
+from counterfoil.sources.mcp.chain import GATEWAY_NAME
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.dialer import Dialer
 from counterfoil.sources.mcp.discovery import ToolList, list_tools
@@ -20,6 +23,9 @@ from counterfoil.sources.mcp.exchange import UnauthorizedError
 from counterfoil.sources.mcp.interests import Interests
 from counterfoil.sources.mcp.replies import says_no_such_tool, shows_a_stale_list
 from counterfoil.sources.mcp.status import Description, Health
+from counterfoil.sources.mcp.stdio import StdioTransport
+from counterfoil.wire.children import ChildHandle
+from counterfoil.wire.messages import RequestId, encode_notification
 
 BACKOFF_SECONDS = (0.1, 0.25, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0)
 """The wait after each start in a row that failed."""
@@ -31,6 +37,18 @@ RELIST_SECONDS = 0.1
 """The rest between listings for a server that keeps announcing changes."""
 
 TOOLS_CHANGED = "notifications/tools/list_changed"
+
+
+class RunningServer(NamedTuple):
+    """A link to a local server, as it can be kept while the gateway naps."""
+
+    child: ChildHandle
+    caller: Caller
+    description: Description
+    listing: ToolList
+    fresh_until: float
+    next_id: int
+    listens: list[RequestId | None]
 
 
 class ServerLink:
@@ -104,6 +122,42 @@ class ServerLink:
             if not connection.retired:
                 raise
         return await self._list(*await self.connect())
+
+    def running_server(self) -> RunningServer | None:
+        """None unless it is a local server, and nothing is under way."""
+        connection, description, listing = self.connection, self.description, self._listing
+        if connection is None or description is None or listing is None or self.busy:
+            return None
+        transport = connection.transport
+        is_at_rest = isinstance(transport, StdioTransport) and transport.child.is_at_rest
+        if not is_at_rest or self._outdated or connection.is_asked:
+            return None
+        return RunningServer(
+            cast(StdioTransport, transport).child.handle,
+            self.caller,
+            description,
+            listing,
+            self._fresh_until,
+            next(self._dialer.ids),
+            list(connection.pending),
+        )
+
+    def take_over(self, server: RunningServer) -> None:
+        self.connection = connection = self._dialer.take_over(server.child, server.next_id)
+        self.description, self._listing = server.description, server.listing
+        self._fresh_until = server.fresh_until
+        connection.owner = self
+        connection.speak(server.description.version)
+        connection.is_gateway = server.description.info.get("name") == GATEWAY_NAME
+        self._report(Health("connected"))
+        self._background.start(self._listen_anew(connection, server))
+
+    async def _listen_anew(self, connection: Connection, server: RunningServer) -> None:
+        with contextlib.suppress(SourceError):
+            await self.interests.renew(connection, server.description)
+        for request_id in server.listens:
+            about = rawjson.dumps({"requestId": request_id})
+            connection.post(encode_notification("notifications/cancelled", about))
 
     async def close(self) -> None:
         self._closed = True

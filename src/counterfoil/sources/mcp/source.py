@@ -28,6 +28,7 @@ from counterfoil.sources.mcp.awaited import LegacyTask, ModernTask
 from counterfoil.sources.mcp.dialer import Dialer
 from counterfoil.sources.mcp.endpoints import Endpoint, StdioEndpoint
 from counterfoil.sources.mcp.exchange import AwaitedReply, Exchange
+from counterfoil.sources.mcp.link import RunningServer
 from counterfoil.sources.mcp.pool import Pool
 from counterfoil.sources.mcp.status import Description, Health
 from counterfoil.sources.mcp.whereabouts import whereabouts_of
@@ -83,6 +84,14 @@ class McpSource:
         if self.status.state == "idle" and not self._pool.links:
             with contextlib.suppress(SourceError):
                 self._dialer.start_early()
+
+    def running_server(self) -> RunningServer | None:
+        """For `take_over`. None unless there is one local server, with nothing under way."""
+        links = self._pool.links
+        return links[0].running_server() if len(links) == 1 else None
+
+    def take_over(self, server: RunningServer) -> None:
+        self._pool.get(server.caller).take_over(server)
 
     def whereabouts(self, tool: str) -> Whereabouts:
         return whereabouts_of(self.endpoint, self._project)

@@ -8,7 +8,7 @@ from counterfoil.sources.interface import SourceError
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.endpoints import StdioEndpoint
 from counterfoil.sources.mcp.exchange import Exchange
-from counterfoil.wire.children import Child, SpawnError
+from counterfoil.wire.children import Child, ChildHandle, SpawnError
 from counterfoil.wire.framing import Lines
 from counterfoil.wire.messages import MAX_MESSAGE_BYTES, MAX_SERVER_MESSAGE_BYTES, Unreadable
 from counterfoil.wire.peer import Peer
@@ -29,27 +29,30 @@ class StdioTransport:
 
     holds_state = True
 
-    def __init__(self, endpoint: StdioEndpoint, connection: Connection) -> None:
+    def __init__(
+        self, endpoint: StdioEndpoint, connection: Connection, inherited: ChildHandle | None = None
+    ) -> None:
         self._connection = connection
         self._stopped_by_us = False
         self.on_message = connection.on_message
         self.on_unreadable = connection.on_unreadable
         self._peer = Peer(self, _Utf8Lines(MAX_SERVER_MESSAGE_BYTES), throttle=False)
         try:
-            self._child = Child(
+            self.child = Child(
                 (endpoint.command, *endpoint.args),
                 self._peer,
                 env=endpoint.environment(),
                 cwd=endpoint.cwd,
                 on_stderr=connection.log.stderr,
+                inherited=inherited,
             )
         except SpawnError as error:
             raise connection.error(connection.log.redact(f"cannot start: {error}")) from None
-        self._child.ended.add_done_callback(self._on_exit)
+        self.child.ended.add_done_callback(self._on_exit)
 
     @property
     def hint(self) -> str | None:
-        tail = self._connection.log.redact(self._child.stderr_tail)
+        tail = self._connection.log.redact(self.child.stderr_tail)
         return f"Its last output on stderr:\n{tail}" if tail else None
 
     def is_ready(self) -> bool:
@@ -65,7 +68,7 @@ class StdioTransport:
         connection = self._connection
         if self._is_stuck():
             connection.refuse(exchange, connection.error("is not reading its input"), retry=False)
-        elif self._child.exit_code is None and self._peer.send(message):
+        elif self.child.exit_code is None and self._peer.send(message):
             exchange.sent = True
         else:
             self.on_close(None)  # it is refused when the exit is known, with that as its cause
@@ -79,11 +82,11 @@ class StdioTransport:
 
     async def close(self) -> None:
         self._stopped_by_us = not self._peer.input_ended.is_set()
-        self._child.stop()
-        await asyncio.wait([self._child.ended])
+        self.child.stop()
+        await asyncio.wait([self.child.ended])
 
     def on_close(self, cause: BaseException | None) -> None:
-        self._child.stop()
+        self.child.stop()
         self._connection.retire(self._connection.error("has exited", self.hint))
 
     def _is_stuck(self) -> bool:
@@ -93,7 +96,7 @@ class StdioTransport:
         self._connection.on_end(self._exit_cause(), worker_ended=True)
 
     def _exit_cause(self) -> SourceError:
-        code = self._child.exit_code or 0
+        code = self.child.exit_code or 0
         if self._stopped_by_us:
             return self._connection.error("was shut down before it replied")
         how = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
