@@ -96,6 +96,7 @@ async def test_an_agent_cannot_release_its_own_hold(ops, run, gateway, desk, led
             assert agent.shell_variable not in said
         console = run("console", "--ledger", ledger, code=1, env=shell, timeout=60)
         assert console.stdout == ""
+        assert "ops release" not in await ops("show", held, env=shell)
         evidence = (await ops("show", held, "--json", env=shell))["evidence"]
         assert [each for each in evidence if each["by"]] == []
         await running.call(PLAIN, {"title": "eager"})

@@ -1,5 +1,6 @@
 """Operations as people read them."""
 
+import os
 import shlex
 import time
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ import click
 from rich.text import Text
 
 from counterfoil.cli.terminal import headings, plain, show, show_table
+from counterfoil.clients import agent_in
 from counterfoil.ledger.interface import History
 from counterfoil.operations.actions import (
     actions_of,
@@ -117,6 +119,9 @@ def show_next_steps(history: History) -> None:
     actions = actions_of(operation, history.evidence, time.time())
     if actions:
         show()
+    if actions and agent_in(os.environ):  # A model that is shown a command runs it.
+        show("What comes next is for a person to decide, in a terminal of their own.", indent=2)
+        return
     for command, purpose in (_STEPS[action] for action in actions):
         show_command(command.format(operation.id[:SHORT_ID]), purpose)
 
