@@ -12,25 +12,25 @@ from pathlib import Path
 
 from tests.clients.programs import PROGRAMS
 from tests.clients.rig import Rig
-from tests.clients.scenarios import SCENARIOS
+from tests.clients.scenarios import STORIES
 
 
-async def tickets(program, scenario, *, wrapped):
-    with tempfile.TemporaryDirectory() as directory, contextlib.redirect_stderr(io.StringIO()):
-        async with Rig(program, Path(directory), wrapped=wrapped) as rig:
-            return len((await scenario(rig)).tickets)
+async def tickets(program, *, wrapped):
+    counts = {}
+    for story in STORIES:
+        with tempfile.TemporaryDirectory() as directory, contextlib.redirect_stderr(io.StringIO()):
+            async with Rig(program, Path(directory), wrapped=wrapped) as rig:
+                counts |= {title: len(each.tickets) for title, each in (await story(rig)).items()}
+    return counts
 
 
 async def main(titles):
-    print(f"| | {' | '.join(SCENARIOS)} |\n|---|{'---|' * len(SCENARIOS)}")
-    for program in PROGRAMS:
-        if program.title in titles or not titles:
-            cells = [
-                f"{await tickets(program, scenario, wrapped=False)}"
-                f" → {await tickets(program, scenario, wrapped=True)}"
-                for scenario in SCENARIOS.values()
-            ]
-            print(f"| {program.title} | {' | '.join(cells)} |", flush=True)
+    for number, program in enumerate(p for p in PROGRAMS if p.title in titles or not titles):
+        direct, wrapped = [await tickets(program, wrapped=each) for each in (False, True)]
+        if number == 0:
+            print(f"| | {' | '.join(direct)} |\n|---|{':-:|' * len(direct)}")
+        cells = (f"{direct[title]} → {wrapped[title]}" for title in direct)
+        print(f"| {program.title} | {' | '.join(cells)} |", flush=True)
 
 
 asyncio.run(main(sys.argv[1:]))

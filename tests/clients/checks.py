@@ -5,7 +5,7 @@ import pytest
 
 from tests.clients import scenarios
 from tests.clients.model import URL
-from tests.clients.rig import Rig
+from tests.clients.rig import COUNTERFOIL, Rig
 from tests.support.upstream import eventually
 
 PROXY = "http://ann:secret@127.0.0.1:9"
@@ -30,27 +30,25 @@ class EveryClient:
         async with Rig(self.program, tmp_path) as rig:
             yield rig
 
-    @pytest.mark.parametrize("name", ["interrupt", "kill", "escape"])
-    async def test_a_retry_makes_no_second_ticket(self, rig, name):
-        tickets, seen = await getattr(scenarios, name)(rig)
+    @pytest.mark.parametrize("story", [scenarios.signals_and_repeats, scenarios.escape])
+    async def test_a_retry_makes_no_second_ticket_and_deliberate_repeats_run(self, rig, story):
+        for title, (tickets, seen) in (await story(rig)).items():
+            is_deliberate = title == scenarios.REPEATS
+            assert tickets == (["A", "B", "A", "A"] if is_deliberate else [title])
+            assert ("did not run again" in seen) is not is_deliberate, seen
+            assert "counterfoil ops" not in seen
 
-        assert tickets == ["A"]
-        assert "did not run again" in seen
-        assert "counterfoil ops" not in seen
-
-    async def test_deliberate_repeats_run(self, rig):
-        tickets, seen = await scenarios.deliberate_repeats(rig)
-
-        assert tickets == ["A", "B", "A", "A"]
-        assert "did not run again" not in seen
-
-    async def test_after_a_timeout_the_model_is_told_and_its_retry_is_not_run(self, rig):
-        desk, agent = await scenarios.begin_slow_write(rig, timeout_s=scenarios.TIMEOUT_SECONDS)
+    async def test_after_a_timeout_the_model_is_told_and_cannot_release_its_hold(self, rig):
+        desk, agent = await scenarios.begin(rig, timeout_s=scenarios.TIMEOUT_SECONDS)
+        await scenarios.begin_slow_write(desk, agent, "A")
         await agent.result()
         await eventually(lambda: desk.received("notifications/cancelled"))
         assert "may or may not have taken effect" in await agent.call("desk", "read")
 
-        desk.open("reply")
+        refusal = await agent.shell(f"{COUNTERFOIL} ops release --attention --count 1")
+        assert f"{self.program.title}'s shell" in refusal
+
+        desk.open("A")
         while "executed" not in await rig.counterfoil("ops", "list", "--tool", "write"):
             pass
 

@@ -121,6 +121,12 @@ class Agent:
         os.killpg(self.process.pid, number)
         await eventually(lambda: not any(map(_is_alive, self._descendants)))
 
+    def has_napping_gateway(self):
+        with contextlib.suppress(psutil.Error):
+            children = psutil.Process(self.process.pid).children(recursive=True)
+            return any("sleeper.py" in " ".join(child.cmdline()) for child in children)
+        return False
+
     async def press_escape(self):
         await self._press_until(
             self.program.stop_keys, lambda: self.program.stopped_text in self.output
