@@ -2,8 +2,10 @@
 
 import ast
 import html
+from calendar import timegm
 from collections.abc import Callable
 from datetime import UTC, datetime
+from time import mktime, strptime
 from typing import Any
 
 import regex
@@ -89,7 +91,7 @@ class RecipeFunctions(Functions):
         try:
             time = datetime.fromisoformat(text or "")
         except ValueError:
-            return None
+            return _seconds_in_a_named_zone(text or "")
         return int(time.replace(tzinfo=time.tzinfo or UTC, microsecond=0).timestamp())
 
     @signature(_NUMBER_OR_NULL)
@@ -122,6 +124,15 @@ class RecipeFunctions(Functions):
 def is_true(value: Any) -> bool:
     """Truth as JMESPath has it: 0 is true, and what is empty is false."""
     return not (value is None or value is False or value in ("", [], {}))
+
+
+def _seconds_in_a_named_zone(text: str) -> int | None:
+    """A name such as CST means several zones, so only UTC and this machine's own are known."""
+    try:
+        parts = strptime(text, "%Y-%m-%d %H:%M:%S %Z")
+    except ValueError:
+        return None
+    return timegm(parts) if text.endswith(("UTC", "GMT")) else int(mktime(parts))
 
 
 def _plain(value: Any) -> Any:
