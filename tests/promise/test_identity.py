@@ -88,6 +88,7 @@ async def test_a_setting_that_only_looks_like_a_secret_counts(project):
 async def test_what_names_no_destination_changes_nothing(project):
     for n in "12":
         names = ["SHLVL", "TERM_SESSION_ID", "HOSTNAME", "SSH_AUTH_SOCK", "ANTHROPIC_BASE_URL"]
+        names += ["GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "LOG_FILE_PATH"]
         env = dict.fromkeys(names, n) | {"DATABASE_URL": f"postgresql://me:secret{n}@db/one"}
         async with project.serve({"env": {"DESK_API_KEY": f"secret{n}"}}, env=env) as gateway:
             assert operation_of(await gateway.call("write", KEYED, key="K"))["id"]
