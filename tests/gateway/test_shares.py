@@ -162,3 +162,36 @@ async def test_a_request_does_not_wait_behind_another_principals_flood():
 
     assert started.index(("bob", 1)) <= 3
     assert [number for principal, number in started if principal == "ann"] == [*range(30)]
+
+
+@pytest.mark.parametrize("bob_is_about", [False, True])
+async def test_a_flood_is_slowed_only_for_a_calm_principal(monkeypatch, bob_is_about):
+    for name in ("FLOOD_SECONDS", "SHORTEST_PAUSE_SECONDS", "LONGEST_PAUSE_SECONDS"):
+        monkeypatch.setattr(turns, name, 3600)
+    door = turns.Turns()
+    if bob_is_about:
+        door.ask("bob")
+        door.answered("bob")
+    _, *waiting = [door.ask("ann") for _ in range(30)]
+
+    for _ in range(30):
+        await asyncio.sleep(0)
+
+    assert sum(turn.done() for turn in waiting) == (1 if bob_is_about else 29)
+
+
+async def test_a_flood_gives_way_to_a_calm_request_until_that_is_answered(monkeypatch):
+    for name in ("FLOOD_SECONDS", "LONGEST_PAUSE_SECONDS"):
+        monkeypatch.setattr(turns, name, 3600)
+    monkeypatch.setattr(turns, "SHORTEST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(turns, "PAUSE_PER_CPU_SECOND", 0)
+    door = turns.Turns()
+    _, *waiting = [door.ask("ann") for _ in range(30)]
+    door.ask("bob")
+
+    for _ in range(30):
+        await asyncio.sleep(0)
+    assert sum(turn.done() for turn in waiting) == 1
+
+    door.answered("bob")
+    await asyncio.wait_for(asyncio.gather(*waiting), 60)

@@ -28,6 +28,8 @@ def outlook(history: History, now: float) -> str | None:
     if approval_has_expired(operation, now):
         what = "The approval" if operation.released else "The request for approval"
         return f"{what} has expired, a day after the call asked. {_ASKS_AGAIN}"
+    if operation.awaiting == "approval" and operation.not_approved_by is not None:
+        return f"The policy needs someone other than {operation.not_approved_by} to approve it."
     if operation.superseded or operation.awaiting == "approval":
         return None
     if has_unused_approval(operation):

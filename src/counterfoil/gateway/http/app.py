@@ -106,6 +106,7 @@ class App:
                 await turn
             await route.serve(request._replace(send=send))
         finally:
+            self._turns.answered(principal)
             sockets.end(principal, request.connection)
 
     def _check_origins(self, headers: dict[bytes, bytes]) -> None:

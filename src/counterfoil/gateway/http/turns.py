@@ -1,7 +1,8 @@
 """Starts each principal's requests in turn, so that one who floods waits behind itself.
 
-The gateway has one thread. Without turns, a request that arrives behind a hundred of another
-principal's would wait for all of them, and again at each step of its way.
+The gateway has one thread. Taking turns is not enough: while a flood keeps the thread busy, another
+principal's call waits at each step of its way. So while a calm principal is about, a flood is
+slowed to leave the thread mostly free, and gives way to a calm request that has just come.
 """
 
 import asyncio
@@ -9,42 +10,92 @@ import math
 import time
 from collections import deque
 
-TURN_SECONDS = 0.001
-"""Between two starts of one principal, while others are about. A call takes a fraction of it."""
-ABOUT_SECONDS = 1.0
-"""How long after its last request a principal counts as being about."""
-STARTS_WHEN_ALONE = 8
-"""In one pass of the event loop. The first request of another principal waits for no more."""
+STARTS_PER_PASS = 4
+"""Of one principal that is not slowed, in one pass of the event loop."""
+CALM_BACKLOG = 2
+FLOOD_SECONDS = 1.0
+"""A principal floods for this long after more than `CALM_BACKLOG` of its requests were waiting."""
+ABOUT_SECONDS = 60.0
+"""How long a calm principal counts as being about. An agent's calls are many seconds apart."""
+PAUSE_PER_CPU_SECOND = 3
+"""A slowed flood waits this many times the work since its last turn, whatever the machine."""
+SHORTEST_PAUSE_SECONDS = 0.001
+LONGEST_PAUSE_SECONDS = 0.02
+"""A calm request that takes longer is waiting for its server, not for us."""
+
+
+class _Backlog:
+    def __init__(self) -> None:
+        self.turns: deque[asyncio.Future[None]] = deque()
+        self.started_at = -math.inf
+        self.cpu_s: float | None = None
+        """The process's CPU time at the last start, if that was slowed."""
 
 
 class Turns:
     def __init__(self) -> None:
-        self._queues: dict[str, deque[asyncio.Future[None]]] = {}
-        self._latest = ""
-        self._latest_at = self._another_at = -math.inf
-        """When the `_latest` principal last asked, and when any other did."""
+        self._loop = asyncio.get_running_loop()
+        self._backlogs: dict[str, _Backlog] = {}
+        self._flooded_at: dict[str, float] = {}
+        self._calm_at: dict[str, float] = {}
+        """When each calm principal last asked, the latest last."""
+        self._unanswered: str | None = None
+        """Whose the latest calm request is, until it is answered."""
 
     def ask(self, principal: str) -> asyncio.Future[None] | None:
         """What the request must wait for, or None if it may start now."""
-        if principal != self._latest:
-            self._latest, self._another_at = principal, self._latest_at
-        self._latest_at = time.monotonic()
-        loop = asyncio.get_running_loop()
-        if (queue := self._queues.get(principal)) is None:
-            self._queues[principal] = deque()
-            loop.call_soon(self._next, principal, loop)
+        now, backlog = time.monotonic(), self._backlogs.get(principal)
+        self._calm_at.pop(principal, None)
+        if backlog is not None and len(backlog.turns) >= CALM_BACKLOG:
+            self._flooded_at.pop(principal, None)
+            _note(self._flooded_at, principal, now)
+            self.answered(principal)  # Nobody gives way to the start of a flood.
+        elif not self._is_flooding(principal, now):
+            _note(self._calm_at, principal, now)
+            self._unanswered = principal
+        if backlog is None:
+            self._backlogs[principal] = _Backlog()
+            self._loop.call_soon(self._next, principal)
             return None
-        queue.append(loop.create_future())
-        return queue[-1]
+        backlog.turns.append(self._loop.create_future())
+        return backlog.turns[-1]
 
-    def _next(self, principal: str, loop: asyncio.AbstractEventLoop) -> None:
-        queue = self._queues[principal]
-        if not queue:
-            del self._queues[principal]
+    def answered(self, principal: str) -> None:
+        if principal == self._unanswered:
+            self._unanswered = None
+
+    def _is_flooding(self, principal: str, now: float) -> bool:
+        return now - self._flooded_at.get(principal, -math.inf) < FLOOD_SECONDS
+
+    def _next(self, principal: str) -> None:
+        backlog, now = self._backlogs[principal], time.monotonic()
+        if not backlog.turns:
+            del self._backlogs[principal]
             return
-        other_at = self._another_at if principal == self._latest else self._latest_at
-        is_alone = time.monotonic() - other_at > ABOUT_SECONDS
-        for _ in range(min(len(queue), STARTS_WHEN_ALONE if is_alone else 1)):
-            if not (turn := queue.popleft()).cancelled():
-                turn.set_result(None)
-        loop.call_later(0 if is_alone else TURN_SECONDS, self._next, principal, loop)
+        calm_at = next(reversed(self._calm_at.values()), -math.inf)
+        if principal in self._calm_at or now - calm_at > ABOUT_SECONDS:
+            _start(backlog, STARTS_PER_PASS)
+            backlog.cpu_s = None
+            self._loop.call_soon(self._next, principal)
+            return
+        pause_s = SHORTEST_PAUSE_SECONDS
+        waited_s = now - min(calm_at, backlog.started_at)
+        if self._unanswered is None or waited_s >= LONGEST_PAUSE_SECONDS:
+            _start(backlog, 1)
+            before_s, backlog.cpu_s, backlog.started_at = backlog.cpu_s, time.process_time(), now
+            if before_s is not None:
+                pause_s = max(pause_s, PAUSE_PER_CPU_SECOND * (backlog.cpu_s - before_s))
+        self._loop.call_later(min(pause_s, LONGEST_PAUSE_SECONDS), self._next, principal)
+
+
+def _start(backlog: _Backlog, most: int) -> None:
+    for _ in range(min(most, len(backlog.turns))):
+        if not (turn := backlog.turns.popleft()).cancelled():
+            turn.set_result(None)
+
+
+def _note(times: dict[str, float], principal: str, now: float) -> None:
+    """Add the latest time, and drop the oldest if it no longer matters."""
+    times[principal] = now
+    if now - times[oldest := next(iter(times))] > ABOUT_SECONDS:
+        del times[oldest]
