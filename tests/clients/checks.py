@@ -11,10 +11,10 @@ from tests.support.upstream import eventually
 PROXY = "http://ann:secret@127.0.0.1:9"
 
 
-async def variables_for_a_url(rig, **of_the_shell):
+async def variables_for_a_url(rig, keys=None, **of_the_shell):
     """What the client gives to the gateway of a wrapped URL, which is its own model's here."""
     rig.environment |= of_the_shell | {"NO_PROXY": "127.0.0.1"}
-    rig.setup.servers["api"] = {"url": f"{URL}/mcp"}
+    rig.setup.servers["api"] = {"url": f"{URL}/mcp"} | (keys or {})
     await rig.configure()
     agent = await rig.start()
     await agent.turn()

@@ -1,6 +1,7 @@
 from tests.clients.checks import PROXY, EveryClient, variables_for_a_url
 from tests.clients.programs import Codex
 from tests.clients.rig import COUNTERFOIL
+from tests.support.upstream import eventually
 
 
 class TestCodex(EveryClient):
@@ -29,5 +30,13 @@ class TestCodex(EveryClient):
         assert "write" in await rig.counterfoil("ops", "list")
         assert "read-only" in await agent.shell(f"{COUNTERFOIL} ops list")
 
-    async def test_a_wrapped_url_gets_the_users_proxy(self, rig):
-        assert (await variables_for_a_url(rig, HTTPS_PROXY=PROXY))["HTTPS_PROXY"] == PROXY
+    async def test_a_wrapped_url_gets_the_users_proxy_and_runs_its_header_helper(self, rig):
+        ran, helper = rig.directory / "ran", rig.directory / "my helper"
+        helper.write_text(f'#!/bin/sh\necho "$VAULT" > {ran}; echo {{}}')
+        helper.chmod(0o700)
+        keys = {"http_headers_helper": str(helper), "http_headers_helper_env_vars": ["VAULT"]}
+
+        given = await variables_for_a_url(rig, keys, HTTPS_PROXY=PROXY, VAULT="open")
+
+        assert given["HTTPS_PROXY"] == PROXY
+        await eventually(lambda: ran.exists() and ran.read_text() == "open\n")

@@ -3,6 +3,7 @@
 import asyncio
 import fnmatch
 import json
+import pickle
 import re
 import subprocess
 import sys
@@ -29,7 +30,9 @@ def examples(text):
 def test_every_example_loads(page):
     found = examples((ROOT / "docs" / page).read_text("utf-8"))
     assert found
-    assert all(load([example]).broken == {} for example in found)
+    for config in (load([example]) for example in found):
+        assert config.broken == {}
+        assert pickle.loads(pickle.dumps(config)).servers.keys() == config.servers.keys()  # to nap
 
 
 def test_every_key_is_in_the_reference():

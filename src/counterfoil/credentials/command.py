@@ -29,7 +29,9 @@ class HeaderCommand:
     def __init__(
         self, command: str | Sequence[str], server: str, url: str, directory: str | Path | None
     ) -> None:
-        self._command = command
+        # Codex runs a helper that is given by its path without a shell, so spaces may be in it.
+        is_path = isinstance(command, str) and " " in command and os.path.isfile(command)  # noqa: PTH113 - it never raises
+        self._command = [str(command)] if is_path else command
         self._directory = directory
         # Helpers written for Claude Code read the second pair.
         self._variables = {

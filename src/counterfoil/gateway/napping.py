@@ -12,7 +12,7 @@ import signal
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from counterfoil.config.loading import Config
 from counterfoil.gateway.gateway import Gateway
@@ -139,11 +139,10 @@ class Napping:
     def _nap(self, nap: Nap, stdio: tuple[int, int]) -> None:
         """Returns only if it could not."""
         import pickle
-        import tempfile
 
         child = nap.server.child
         try:
-            with tempfile.TemporaryFile() as file:
+            with _nameless_file() as file:
                 file.write(_HEADING)
                 pickle.dump(nap, file)
                 file.seek(0)
@@ -156,6 +155,15 @@ class Napping:
                 )
         except (OSError, pickle.PickleError, TypeError, AttributeError) as error:
             logger.debug("Staying awake: %s", error)
+
+
+def _nameless_file() -> IO[bytes]:
+    """In memory where the system can, since a config may hold secrets."""
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("counterfoil-nap"), "w+b")
+    import tempfile
+
+    return tempfile.TemporaryFile()
 
 
 async def _has_open_operations(ledger: Ledger, server: str) -> bool:
