@@ -230,6 +230,22 @@ async def test_a_request_for_approval_expires_with_no_gateway_running(page, ledg
         assert (refused.status_code, "has expired" in refused.text) == (409, True)
 
 
+async def test_the_person_who_asked_cannot_approve_where_the_policy_says_so(page, tmp_path):
+    tracker, config = Tracker(tmp_path), tmp_path / "mcp.json"
+    grant = {"allow": {"*": ["*"]}, "approve": {"*": ["*"]}, "self_approval": False}
+    policy = {"access": {"principals": {"local": grant}}}
+    config.write_text(json.dumps(tracker.config() | {"counterfoil": policy}))
+    async with running_gateway(config, tracker.ledger, env={"LOGNAME": "on-call"}) as gateway:
+        await gateway.call("create_issue", {"title": "Toner"})
+    async with running_console(tracker.ledger) as console:
+        await page.goto(console.address)
+        await expect(page.locator(".standing")).to_contain_text("someone other than on-call")
+        await page.locator("#detail").get_by_role("button", name="Approve").click()
+        await page.locator("#decision-confirm").click()
+        await expect(page.locator("#decision-error")).to_contain_text("needs someone else")
+        assert await released(console) == []
+
+
 async def test_a_damaged_record_is_named_and_the_rest_is_shown(page, ledger):
     damaged, _ = await store(ledger, LOST, ["damaged", "whole"])
     damage(ledger, damaged)

@@ -99,7 +99,7 @@ def denied(operation: Operation) -> Answer:
     text = (
         f"Not executed: the access policy does not let {operation.principal} use"
         f" '{operation.tool}' on '{operation.server}'. Operation {operation.id}. Do not look for"
-        " another way. Tell the user, who can ask for access."
+        f" another way. Tell the user, who can ask for access. {_IF_A_REPEAT}"
     )
     return Answer(Verdict.NOT_EXECUTED, operation, text=text)
 

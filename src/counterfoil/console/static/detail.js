@@ -11,7 +11,7 @@ import { OUTCOMES, capital, count, moment, pill } from "./words.js";
 const STANDINGS = {
   unconfirmed: ["It may or may not have taken effect.", "The server may have received the call, and nothing shows what came of it."],
   held: ["It may have taken effect, and the caller has asked again.", "The repeat was held back, so that it does not happen twice."],
-  approval: ["This call waits for your approval.", "Nothing has been sent."],
+  approval: ["This call waits for approval.", "Nothing has been sent."],
   expired: ["This call was not sent.", ""],
   contradicted: ["Later evidence contradicts the outcome.", "Check the destination. Nothing is reversed automatically."],
   twice: ["It took effect more than once.", "Check the destination. Nothing is reversed automatically."],
