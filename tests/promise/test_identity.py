@@ -2,6 +2,7 @@
 
 import pytest
 
+import counterfoil
 from tests.promise.conftest import DIES
 from tests.support.gateway import operation_of, running_gateway, text_of, write_config
 from tests.support.upstream import RawServer, eventually
@@ -89,6 +90,7 @@ async def test_what_names_no_destination_changes_nothing(project):
     for n in "12":
         names = ["SHLVL", "TERM_SESSION_ID", "HOSTNAME", "SSH_AUTH_SOCK", "ANTHROPIC_BASE_URL"]
         names += ["GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "LOG_FILE_PATH"]
+        names += ["CELERY_BROKER_URL", "CIRCLE_BUILD_URL", "OLLAMA_HOST", "JUPYTER_SERVER_URL"]
         env = dict.fromkeys(names, n) | {"DATABASE_URL": f"postgresql://me:secret{n}@db/one"}
         async with project.serve({"env": {"DESK_API_KEY": f"secret{n}"}}, env=env) as gateway:
             assert operation_of(await gateway.call("write", KEYED, key="K"))["id"]
@@ -150,3 +152,50 @@ async def test_a_hold_and_a_key_outlast_a_change_of_policy(project, rule, added)
             reply = await gateway.call("write", keyed, key="K")
             assert operation_of(reply)["outcome"] == "executed"
     assert project.effects == 2
+
+
+async def test_a_verdict_that_is_taken_back_forgets_no_key(project):
+    async with project.serve() as gateway:
+        await gateway.call("write", KEYED, key="K")
+    elsewhere = CHANGES["the variable DATABASE_URL"](project)
+    async with project.serve(**elsewhere) as gateway:
+        refusal = text_of(await gateway.call("write", KEYED, key="K"))
+        await project.say("new", refusal)
+        for key in "KL":
+            await gateway.call("write", KEYED, key=key)
+        await project.say("same", refusal)
+    for settings in (elsewhere, {}):
+        async with project.serve(**settings) as gateway:
+            assert operation_of(await gateway.call("write", KEYED, key="L"))["replayed"]
+    assert project.effects == 3
+
+
+async def test_no_caller_gets_another_principals_reply(project):
+    write_config(project.config, {"desk": project.desk.entry})
+    for user in ("ann", "local"):
+        async with counterfoil.open(project.config, project.ledger) as tools:
+            assert not (await tools.for_user(user).call("write", KEYED, key="K")).replayed
+    assert project.effects == 2
+
+
+async def test_one_entry_runs_the_same_call_in_two_windows(project, tmp_path, monkeypatch):
+    waits = {"script": ["effect", ["wait", "go"], "reply"]}
+    async with project.serve() as one:
+        monkeypatch.chdir(tmp_path)
+        async with project.serve() as other:
+            first = one.send_call("write", waits)
+            await project.desk.reaches("go")
+            second = other.send_call("write", waits)
+            await project.desk.reaches("go", times=2)
+            project.desk.open("go")
+            replies = [await one.reply(first), await other.reply(second)]
+    assert [operation_of(each)["outcome"] for each in replies] == ["executed"] * 2
+
+
+async def test_wrapped_servers_that_differ_only_in_a_secret_are_not_one_renamed(project):
+    entries = {n: {**project.desk.entry, "env": {"DESK_API_KEY": f"key-of-{n}"}} for n in "ab"}
+    write_config(project.config, entries, servers={name: {"scope": "main"} for name in entries})
+    for name in entries:
+        async with running_gateway(project.config, project.ledger, "--server", name) as gateway:
+            reply = await gateway.call("write", KEYED, key="K")
+    assert is_refused(reply, "its name, which was 'a'")

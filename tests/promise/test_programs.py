@@ -101,3 +101,11 @@ def test_only_its_own_program_looks_a_call_up(programs):
     assert texter.run("look").startswith("OperationError")
     assert not texter.sent.with_suffix(".lookups").exists()
     assert (mailer.run("look"), mailer.effects) == ("executed\n", 1)
+
+
+@pytest.mark.parametrize("loader", ["runpy.run_path(file)['main']()", "exec(open(file).read())"])
+def test_programs_that_are_no_modules_are_told_apart(programs, loader):
+    for program in programs:
+        code = f"import runpy; file = {str(program.file)!r}; {loader}"
+        said = subprocess.check_output([sys.executable, "-c", code], cwd=program.file.parent)
+    assert said.startswith(b"RefusedError")

@@ -167,3 +167,20 @@ async def test_a_secret_that_a_session_or_a_function_echoes_is_not_stored(ledger
         for name in ("echo", "remote_echo"):
             first, again = [await tools.call(name, key="k") for _ in range(2)]
             assert (secret in first.text, again.text) == (True, "Sent with [redacted]")
+
+
+async def test_a_hold_outlasts_a_change_of_policy(ledger, tmp_path):
+    lost = {"title": "a", "script": ["effect", ["status", 502]]}
+    errors = {
+        counterfoil.UnconfirmedError: None,
+        counterfoil.HeldError: {"tools": {"write": {"identity": ["title"]}}},
+        counterfoil.RefusedError: {"scope": "production"},
+    }
+    with RawServer(tmp_path, framing="json") as server:
+        async with Client(server.listen().url, mode="legacy") as client:
+            for error, policy in errors.items():
+                async with counterfoil.open(ledger=ledger) as tools:
+                    await tools.add_session("raw", client, policy=policy)
+                    with pytest.raises(error):
+                        await tools.call("write", lost)
+    assert len(server.effects) == 1

@@ -81,8 +81,11 @@ def build_server(
     server: ServerConfig, config: Config, *, headers: HeaderProvider | None = None
 ) -> Server:
     """A server with a source of its own, which the caller closes."""
-    source = build_source(server, config, headers=headers)
-    return Server(source, server.policy, origin=origin_of(config))
+    return _server_in(config, build_source(server, config, headers=headers), server.policy)
+
+
+def _server_in(config: Config, source: Source, policy: ServerPolicy) -> Server:
+    return Server(source, policy, origin=origin_of(config), beside=config.with_policy)
 
 
 class _Configured(Struct):
@@ -193,18 +196,16 @@ class Assembly:
             return None
         if running.config.policy != wanted.policy:
             running.config = wanted
-            origin = origin_of(self.config)
-            running.servers.append(Server(running.source, wanted.policy, origin=origin))
+            running.servers.append(_server_in(self.config, running.source, wanted.policy))
         return before.pop(wanted.name)
 
     def _build(self, wanted: ServerConfig) -> _Configured:
         source = build_source(wanted, self.config)
-        server = Server(source, wanted.policy, origin=origin_of(self.config))
-        return _Configured(wanted, source, [server])
+        return _Configured(wanted, source, [_server_in(self.config, source, wanted.policy)])
 
     def _connector_server(self, source: Source) -> Server:
         policy = combine(self.config.layers.get(source.name, ()), ServerPolicy())
-        return Server(source, policy, origin=origin_of(self.config))
+        return _server_in(self.config, source, policy)
 
     def _own_servers(self) -> list[Server]:
         return [*(running.servers[-1] for running in self._running.values()), *self._added.values()]

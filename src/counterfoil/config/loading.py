@@ -46,6 +46,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     """The one server that was asked for, of those that a client has."""
     layers: Mapping[str, Sequence[PolicyLayer]] = {}
     """The policy by server, for servers that a program supplies later."""
+    with_policy: frozenset[str] = frozenset()
+    """The names of all the servers that have a policy, whichever was asked for."""
     paths: tuple[Path, ...] = ()
     """The files from which the same servers can be loaded again, in `directory`."""
     directory: Path = msgspec.field(default_factory=Path.cwd)
@@ -125,6 +127,7 @@ class _Loader:
         self._skipped: dict[str, str] = {}
         self._named: dict[str, Place] = {}
         self._access: Place | None = None
+        self._with_policy: set[str] = set()
         self._notes: list[str] = []
         self._files: list[Path] = []
         self._policy_paths: dict[Path, None] = {}
@@ -175,6 +178,7 @@ class _Loader:
         if section["access"].given:
             self._access = section["access"]
         for name, place in section["servers"].members():
+            self._with_policy.add(name)
             if self.only not in (None, name):
                 continue
             self._named.setdefault(name, place)
@@ -205,6 +209,7 @@ class _Loader:
             options=self._name_status_tool(),
             only=self.only,
             layers=self.layers,
+            with_policy=frozenset(self._with_policy),
             paths=tuple(paths),
             directory=self.directory,
             files=tuple(dict.fromkeys(self._files)),

@@ -11,7 +11,8 @@ from counterfoil.config.loading import Config
 class Origin(msgspec.Struct, frozen=True, kw_only=True):
     """Paths only: what is in the files may be secret."""
 
-    version: int = 1
+    version: int = 2
+    """From 2 on, the ledger also has a note of the server's destination."""
     paths: tuple[str, ...]
     directory: str
 

@@ -18,18 +18,21 @@ from counterfoil.engine.journal import Record
 from counterfoil.engine.payloads import to_store
 from counterfoil.engine.server import Server
 from counterfoil.ledger.interface import Ledger, Query
+from counterfoil.ledger.reading import each_operation
 from counterfoil.operations.destinations import (
     FUNCTION_FILE,
     Destination,
     KnownDestinations,
     Sameness,
     changes,
-    destination_id,
     is_evidently_same,
+    is_in_another_window,
     released_scopes,
+    scope_without_name,
 )
 from counterfoil.operations.evidence import Evidence, Fact, storable
 from counterfoil.operations.identity import Comparison, Digests, Veil, digest, scope_of
+from counterfoil.operations.ids import first_id_at
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Policy
 from counterfoil.operations.repeats import REPLAY_WITHIN_S
@@ -37,6 +40,9 @@ from counterfoil.presentation.answers import destination_question
 from counterfoil.sources.interface import Caller
 
 _DESTINATION, _VERDICT, _RULE, _ORIGIN = "destination:", "destinations:", "identity:", "origin:"
+# A named program's destination has it if an earlier release recorded calls of its server.
+_ONCE_UNNAMED = "once unnamed:"
+_TAKEN_BACK = "same, once called new"
 # It changes whenever one of the others does, so a process need watch only this one.
 _EDITION = "destinations"
 # Callers choose tool names and a team has many principals.
@@ -58,6 +64,7 @@ class Destinations:
         self._ledger, self._clock, self._servers = ledger, clock, servers
         self._notes: dict[str, str] | None = None
         self._comparisons: dict[tuple[str, str, str], tuple[Policy, Comparison]] = {}
+        self._first_noted_at: float | None = None
         self._secret: bytes | None = None
         self._veils: bool | None = None
         """Whether new digests hide redacted values. None until a call has needed to know."""
@@ -68,10 +75,28 @@ class Destinations:
         here, scope = server.destination(earlier.tool), server.scope(earlier.principal)
         return self.known.sameness(here, scope, earlier)
 
+    def may_be_former(self, server: Server, earlier: Operation) -> bool:
+        """One of a call's former scopes may also have held another server's or program's calls."""
+        here = server.destination(earlier.tool)
+        if earlier.destination is None:
+            related = earlier.server == server.name
+        else:
+            related = earlier.destination in (each.id for each in (here, *self.known.former(here)))
+        return related and self.sameness(server, earlier) != "new"
+
+    async def runs_in_another_window(self, server: Server, earlier: Operation) -> bool:
+        here, owner = server.destination(earlier.tool), earlier.owner or ""
+        return (
+            is_in_another_window(self._where(server, earlier), here, earlier)
+            and self.sameness(server, earlier) is None
+            and owner != self._ledger.owner
+            and await self._ledger.is_alive(owner)
+        )
+
     def ask_about(self, server: Server, record: Record) -> str:
         """Note on the record that this server may lead elsewhere, and word the question."""
         earlier, here = record.operation, server.destination(record.operation.tool)
-        changed = changes(self.known.by_id.get(destination_id(earlier)), here)
+        changed = changes(self._where(server, earlier), here)
         detail = storable(", ".join(changed))
         record.add(Evidence(Fact.TOLD, self._clock.now(), detail=detail, destination=here.id))
         return destination_question(earlier, changed, is_function=FUNCTION_FILE in here.settings)
@@ -102,7 +127,9 @@ class Destinations:
             for scope in self.known.scopes(each, scope_of(principal, each.basis, server.account))
         ]
         origins = {name[len(_ORIGIN) :]: text for name, text in self._under(_ORIGIN).items()}
-        scopes += released_scopes(here, principal, origins, self.known.destinations)
+        scopes += released_scopes(here, server.origin, principal, origins, self.known.destinations)
+        if _ONCE_UNNAMED + here.id in (self._notes or {}):
+            scopes.append(scope_without_name(here, principal))
         stored = self._under(_rule_prefix(server.name, tool)).values()
         rules = [own_rule, *(msgspec.json.decode(text, type=Rule) for text in stored)]
         ways = [
@@ -130,10 +157,16 @@ class Destinations:
                 held = Query(needs_attention=True, server=server.name, tool=tool, limit=1)
                 if await self._ledger.select(held):
                     news |= _rule_note(prefix, _NO_RULE)
+            here = server.destination(tool)
+            if here.program and here.id not in self.known.by_id and await self._predates(server):
+                news = {_ONCE_UNNAMED + here.id: "yes"} | news
             await self._write(news)
 
     async def decide(self, one_id: str, other_id: str, sameness: Sameness) -> None:
-        await self._write({_verdict_note(one_id, other_id): sameness})
+        name = _verdict_note(one_id, other_id)
+        # Calls made while it counted as new have digests of their own, which must still be found.
+        taken_back = sameness == "same" and await self._ledger.note(name) in ("new", _TAKEN_BACK)
+        await self._write({name: _TAKEN_BACK if taken_back else sameness})
 
     async def refresh(self) -> None:
         """Bring in what other processes have noted."""
@@ -148,12 +181,14 @@ class Destinations:
         for text in self._under(_DESTINATION).values():
             with suppress(msgspec.MsgspecError):  # A damaged note is written anew by its next call.
                 found.append(msgspec.json.decode(text, type=tuple[float, Destination]))
+        said = {frozenset(n.split(":")[1:]): text for n, text in self._under(_VERDICT).items()}
         verdicts: dict[frozenset[str], Sameness] = {
-            frozenset(name.split(":")[1:]): "same" if text == "same" else "new"
-            for name, text in self._under(_VERDICT).items()
+            pair: "same" if text in ("same", _TAKEN_BACK) else "new" for pair, text in said.items()
         }
         in_order = [each for _, each in sorted(found, key=lambda pair: pair[0])]
-        self.known = KnownDestinations(in_order, verdicts)
+        ever_new = [pair for pair, text in said.items() if text != "same"]
+        self.known = KnownDestinations(in_order, verdicts, ever_new)
+        self._first_noted_at = min((at for at, _ in found), default=None)
         self._comparisons.clear()
 
     def _news(self, server: Server, tool: str, caller: Caller, policy: Policy) -> dict[str, str]:
@@ -164,7 +199,7 @@ class Destinations:
         if here.project and here not in self.known.destinations:
             name = f"{_DESTINATION}{here.id}:{digest(rawjson.dumps(here.project))[:10]}"
             notes[name] = rawjson.dumps([self._clock.now(), here]).decode()
-            attached = {each.name for each in self._servers} - {server.name}
+            attached = {*server.beside, *(each.name for each in self._servers)} - {server.name}
             for other in self.known.undecided_with(here):
                 if is_evidently_same(here, other, side_by_side=other.server in attached):
                     notes[_verdict_note(here.id, other.id)] = "same"
@@ -188,6 +223,10 @@ class Destinations:
             await self._ledger.set_note(_EDITION, os.urandom(8).hex())
             await self.load()
 
+    def _where(self, server: Server, earlier: Operation) -> Destination | None:
+        here, scope = server.destination(earlier.tool), server.scope(earlier.principal)
+        return self.known.of(earlier, here, scope)
+
     def _under(self, prefix: str) -> dict[str, str]:
         return {name: text for name, text in (self._notes or {}).items() if name.startswith(prefix)}
 
@@ -197,6 +236,15 @@ class Destinations:
             return [None]
         veil = Veil(self._secret or b"", partial(to_store, redact=redact))
         return [veil, None] if self._veils else [None, veil]
+
+    async def _predates(self, server: Server) -> bool:
+        """Whether the ledger has a write to it from before any destination was noted."""
+        first = self._first_noted_at
+        query = Query(server=server.name, before_id=None if first is None else first_id_at(first))
+        async for each in each_operation(self._ledger, query):
+            if each.fingerprint:
+                return True
+        return False
 
     async def _release_is_in_use(self) -> bool:
         """A gateway that records no destinations could not match a veiled digest."""

@@ -28,19 +28,22 @@ async def find_by_other_digests(waiter: Waiter) -> list[tuple[Operation, Identit
     claiming = [
         each for each in await waiter.core.ledger.claiming([*digests]) if _is_ours(waiter, each)
     ]
-    found = []
+    destinations, found = waiter.core.destinations, []
     for identity in waiter.identities:
         earlier = next((each for each in claiming if is_recorded_under(each, identity)), None)
-        if earlier is not None and _counts(waiter, identity, earlier):
+        if earlier is None or not _counts(waiter, identity, earlier):
+            continue
+        if identity.key_digest or not await destinations.runs_in_another_window(
+            waiter.server, earlier
+        ):
             found.append((earlier, identity))
     return found
 
 
 def _is_ours(waiter: Waiter, earlier: Operation) -> bool:
-    """A scope that an earlier release made from this server's file may be another server's."""
-    if earlier.destination is None and earlier.server != waiter.server.name:
-        return False
-    return waiter.core.destinations.sameness(waiter.server, earlier) != "new"
+    """A scope that an earlier release made from this server's file may be another principal's."""
+    same_principal = earlier.principal == waiter.call.caller.principal
+    return same_principal and waiter.core.destinations.may_be_former(waiter.server, earlier)
 
 
 def _counts(waiter: Waiter, identity: Identity, earlier: Operation) -> bool:

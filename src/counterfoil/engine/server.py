@@ -25,6 +25,7 @@ class Server:
     """`origin` is kept in the ledger, so that a later command can find this server again.
 
     With `shared=False` no other process can be waiting on its calls, so Stop need not check.
+    `beside` names the servers of its policy, some of which other processes may serve.
     """
 
     def __init__(
@@ -34,12 +35,14 @@ class Server:
         *,
         origin: str | None = None,
         shared: bool = True,
+        beside: frozenset[str] = frozenset(),
     ) -> None:
         self.name = source.name
         self.source = source
         self.policy = policy
         self.origin = origin
         self.shared = shared
+        self.beside = beside
         self._treatments: dict[str, tuple[Tool | None, Treatment]] = {}
         self._guides: dict[str, tuple[Mapping[str, Tool] | None, Guide]] = {}
         self._destinations: dict[tuple[str, str], Destination] = {}

@@ -5,7 +5,8 @@ the record may be about another database, so the repeat is neither replayed nor 
 whether it is the same destination or a new one.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -16,7 +17,7 @@ from counterfoil.operations.operation import Operation
 
 Sameness = Literal["same", "new"]
 
-FUNCTION_FILE = "the file of its function"
+FUNCTION_FILE, DIRECTORY = "the file of its function", "its directory"
 
 # A new call is compared under each of these, in one query. Older ones are no longer looked for.
 MAX_FORMER_DESTINATIONS = 64
@@ -47,6 +48,13 @@ class Destination(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     project: str = ""
     likeness: str = ""
     program: str = ""
+
+
+class _Origin(msgspec.Struct):
+    """What matters here of the note that says where a scope's server was configured."""
+
+    version: int = 0
+    paths: tuple[str, ...] = ()
 
 
 def destination_of(
@@ -89,7 +97,7 @@ def is_evidently_same(one: Destination, other: Destination, *, side_by_side: boo
 def changes(before: Destination | None, now: Destination) -> list[str]:
     """The words for what differs. Never the values."""
     if before is None:
-        return ["its settings"]
+        return ["its program's name" if now.program else "its settings"]
     if before.server != now.server:
         return [f"its name, which was '{before.server}'"]
     if "its scope" in before.settings or "its scope" in now.settings:
@@ -99,7 +107,11 @@ def changes(before: Destination | None, now: Destination) -> list[str]:
 
 
 def released_scopes(
-    here: Destination, principal: str, origins: Mapping[str, str], known: Iterable[Destination]
+    here: Destination,
+    origin: str | None,
+    principal: str,
+    origins: Mapping[str, str],
+    known: Iterable[Destination],
 ) -> list[str]:
     """Scopes that an earlier release made from the same file, and that no note accounts for.
 
@@ -108,11 +120,28 @@ def released_scopes(
     if principal != "local" or not here.project or here.account:
         return []
     explained = {scope_of(principal, each.basis, "") for each in known}
-    file = rawjson.dumps(here.project).decode()
-    found = [
-        scope for scope, origin in origins.items() if file in origin and scope not in explained
-    ]
+    # An origin has its files as they were named, which may be through a link or with `..`.
+    named, found = _read_origin(origin).paths, []
+    for scope, text in origins.items():
+        other = _read_origin(text)
+        same_file = here.project in other.paths or (named and other.paths == named)
+        if other.version == 1 and same_file and scope not in explained:
+            found.append(scope)
     return found[-MAX_FORMER_DESTINATIONS:]
+
+
+def scope_without_name(here: Destination, principal: str) -> str:
+    """Where an earlier release, whose programs had no names, kept this program's calls."""
+    return scope_of(principal, here.basis.removesuffix(f"\0{here.program}"), "")
+
+
+def is_in_another_window(before: Destination | None, now: Destination, earlier: Operation) -> bool:
+    """Its caller still waits for it, in another directory. So a call made here is not its retry.
+
+    One user-wide entry serves every project that is open, and two may run the same command.
+    """
+    awaited = earlier.waiting > 0 and not (earlier.stopped or earlier.needs_attention)
+    return awaited and DIRECTORY in changes(before, now)
 
 
 class KnownDestinations:
@@ -122,17 +151,33 @@ class KnownDestinations:
         self,
         destinations: Iterable[Destination] = (),
         verdicts: Mapping[frozenset[str], Sameness] = {},
+        ever_new: Collection[frozenset[str]] = (),
     ) -> None:
+        """`ever_new` has each pair that a person has called new, even if they took it back."""
         self.destinations = list(destinations)
         """Oldest first."""
         self.by_id = {each.id: each for each in self.destinations}
-        self._verdicts = verdicts
+        self._verdicts, self._ever_new = verdicts, ever_new
 
     def sameness(self, here: Destination, scope: str, earlier: Operation) -> Sameness | None:
         """Whether `earlier` went to `here`, whose calls have this scope. None if unknown."""
-        if earlier.destination is None and (earlier.scope, earlier.server) == (scope, here.server):
-            return "same"
+        before = None if earlier.destination else self.of(earlier, here, scope)
+        if before is not None and (by_place := self._sameness(here, before.id)):
+            return by_place
         return self._sameness(here, destination_id(earlier))
+
+    def of(self, earlier: Operation, here: Destination, scope: str) -> Destination | None:
+        """Where it went, as far as the ledger knows.
+
+        An earlier release knew only the scope. That is taken to mean what it meant at the first
+        write after the upgrade. Functions of many programs have one scope, so there it says less.
+        """
+        if earlier.destination or (earlier.scope, earlier.server) != (scope, here.server):
+            return self.by_id.get(destination_id(earlier))
+        if FUNCTION_FILE in here.settings or earlier.effect == "read":
+            return here
+        alike = (each for each in self.destinations if _has_scope_of(each, here))
+        return next((each for each in alike if each.server == here.server), here)
 
     def former(self, here: Destination) -> list[Destination]:
         """The others under which a call to `here` may have been made before.
@@ -158,7 +203,13 @@ class KnownDestinations:
         called one of them new, a key must be able to name a call at each, so they get their own.
         """
         same = self._same_as(destination.id)
-        is_apart = any(verdict == "new" and pair & same for pair, verdict in self._verdicts.items())
+        judged = {each for pair in self._ever_new if pair & same for each in pair}
+        is_apart = bool(judged) and (
+            not judged <= self.by_id.keys()
+            or any(
+                _has_scope_of(e, destination) for e in self.destinations if e.id != destination.id
+            )
+        )
         return [scope + destination.id, scope] if is_apart else [scope]
 
     def _sameness(self, here: Destination, other_id: str) -> Sameness | None:
@@ -187,6 +238,16 @@ class KnownDestinations:
 def _may_be_former(other: Destination, here: Destination) -> bool:
     same_entry = (other.server, other.project) == (here.server, here.project)
     return other.account == here.account and (same_entry or other.basis == here.basis)
+
+
+def _has_scope_of(one: Destination, other: Destination) -> bool:
+    return (one.basis, one.account) == (other.basis, other.account)
+
+
+def _read_origin(text: str | None) -> _Origin:
+    with suppress(ValueError, msgspec.MsgspecError):
+        return msgspec.json.decode(text or "", type=_Origin)
+    return _Origin()
 
 
 def _short(value: object) -> str:

@@ -54,7 +54,7 @@ class AddedServers:
 
         if name not in self.answerers:
             self._check_free(name)
-        source = ClientSessionSource(name, session)
+        source = ClientSessionSource(name, session, project_of(None))
         self._add(Server(source, combine(self._layers(name, policy), ServerPolicy())))
         self.answerers[name] = source.answer
 

@@ -23,6 +23,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from counterfoil import rawjson
 from counterfoil.background import Background
+from counterfoil.operations.destinations import Whereabouts
 from counterfoil.protocols.mcp.names import KEY_META
 from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.sources.base import BaseSource
@@ -62,8 +63,9 @@ _INPUT_REQUEST: TypeAdapter[types.InputRequest] = TypeAdapter(types.InputRequest
 class ClientSessionSource(BaseSource):
     identity = "client session"
 
-    def __init__(self, name: str, session: Client | ClientSession) -> None:
+    def __init__(self, name: str, session: Client | ClientSession, project: str) -> None:
         self.name = name
+        self._project = project
         self._session = _connected(session)
         self._in_doubt = False
         self._request_ids = itertools.count(1)
@@ -71,6 +73,10 @@ class ClientSessionSource(BaseSource):
         self._is_gateway = info is not None and info.name == chain.GATEWAY_NAME
         self._secrets = Redactor().secrets
         self._calls = Background(quiet=True)
+
+    def whereabouts(self, tool: str) -> Whereabouts:
+        """The session hides its server's settings, so only its name and its policy count."""
+        return Whereabouts(project=self._project)
 
     def is_ready(self, caller: Caller) -> bool:
         return self._tools is not None and not self._in_doubt

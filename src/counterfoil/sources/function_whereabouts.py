@@ -18,9 +18,11 @@ def whereabouts_of(function: Callable[..., Any], program: str, *, is_named: bool
     `is_named` says that its program or its server has a name, which then stands in for the file.
     """
     plain = inspect.unwrap(getattr(function, "func", function))
-    file = getattr(sys.modules.get(getattr(plain, "__module__", "")), "__file__", None)
+    module = sys.modules.get(getattr(plain, "__module__", ""))
+    # A plug-in that is loaded by its path, or with `runpy`, is not among the modules.
+    file = getattr(module, "__file__", None) or getattr(plain, "__globals__", {}).get("__file__")
     path = Path(file).resolve() if file else None
-    project = str(path or "an interactive session")
+    project = str(path or f"an interactive session in {Path.cwd()}")
     if is_named:
         return Whereabouts({}, project, program=program)
     likeness = ""

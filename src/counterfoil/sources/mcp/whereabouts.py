@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from counterfoil import rawjson
-from counterfoil.operations.destinations import Whereabouts
+from counterfoil.operations.destinations import DIRECTORY, Whereabouts
 from counterfoil.sources.mcp.endpoints import Endpoint, HttpEndpoint
 from counterfoil.sources.mcp.redaction import (
     named_arguments,
@@ -33,6 +33,8 @@ _NAMES_SOMETHING_ELSE = re.compile(
     | (VSCODE|CURSOR|OTEL|SENTRY|DD|PIP|UV|NPM|CONDA|HF|CI|BUILD|JOB|RUN|ACTIONS|SSH|REMOTE)_.*
     | (ECS_CONTAINER|AWS_CONTAINER|VERCEL|RENDER|RAILWAY|HEROKU|PYTEST)_.* | .*_SERVICE_HOST
     | (.*_)?(SSL|TLS|CA|CERTS?|LOG)_(.*_)?FILE_PATH
+    | (CIRCLE|BUILDKITE|TRAVIS|GITPOD|JUPYTERHUB|HOMEBREW|NVM|PYENV|CARGO|YARN|POETRY|CELERY)_.*
+    | (AZURE_OPENAI|OPENROUTER|LITELLM|OLLAMA)_.* | (IDENTITY|MSI)_ENDPOINT | JUPYTER_SERVER_URL
     """,
     re.VERBOSE,
 )
@@ -61,7 +63,7 @@ def whereabouts_of(endpoint: Endpoint, project: str) -> Whereabouts:
     settings = {
         "its command": endpoint.label,
         "its arguments": rawjson.dumps(arguments).decode(),
-        "its directory": str(Path(endpoint.cwd or ".").resolve()),
+        DIRECTORY: str(Path(endpoint.cwd or ".").resolve()),
     }
     return Whereabouts(settings | variables, project)
 
