@@ -147,11 +147,15 @@ async def test_a_404_that_may_follow_the_write_is_not_taken_as_unrun(ledger, tmp
             counterfoil.open(ledger=ledger) as tools,
         ):
             await tools.add_session("raw", client)
-            answer = ["status", 404, gone, {"Content-Type": "application/json"}]
-            with pytest.raises(counterfoil.UnconfirmedError):
-                await tools.call("write", {"script": ["effect", answer]})
-            with pytest.raises(counterfoil.NotExecutedError):
-                await tools.call("write", {"script": [["status", 404]]})
+            for kind in ("application/json", "text/plain"):
+                answer = ["status", 404, gone, {"Content-Type": kind}]
+                with pytest.raises(counterfoil.UnconfirmedError):
+                    await tools.call("write", {"script": ["effect", answer]})
+            await tools.call("write")
+            server.configure(epoch=1)
+            with pytest.raises(counterfoil.NotExecutedError, match="no longer has the session"):
+                await tools.call("write")
+    assert len(server.effects) == 3
 
 
 async def test_a_secret_that_a_session_or_a_function_echoes_is_not_stored(ledger, monkeypatch):

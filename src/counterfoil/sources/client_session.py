@@ -47,9 +47,10 @@ log = logging.getLogger("counterfoil.servers")
 # The client makes these up for a 502, a broken stream or a garbled body, so they prove nothing.
 _MAYBE_LOCAL = frozenset({-32000, -32001, -32600, -32601, -32603, -32700})
 
-# What the client makes of an HTTP 404 that holds no JSON-RPC error. One that does may have had the
+# What the client makes of an HTTP 404 in which it sees no JSON-RPC error. An error may have had the
 # call's id, which the client hides, so it does not show that the tool did not run.
 _BARE_404 = "Session terminated"
+_PING_TIMEOUT_S = 5.0
 
 # Far above any real listing; they end a server's endless cursor and its silence.
 _MAX_PAGES = 1000
@@ -148,7 +149,7 @@ class _SessionAttempt:
         self._source = source
         self._request = request
         self._listener: Listener | None = listener
-        self._sent = False
+        self._sent = self._session_is_gone = False
 
     def send(self) -> None:
         self.task = self._source._calls.start(self._call())
@@ -170,10 +171,22 @@ class _SessionAttempt:
             params["_meta"] = {**params.get("_meta", {}), KEY_META: key}
         request = types.CallToolRequest(params=types.CallToolRequestParams.model_validate(params))
         self._sent = True
-        result: dict[str, Any] = await self._source._session.send_request(
-            request, _RAW_RESULT, progress_callback=self._progress
-        )
+        try:
+            result: dict[str, Any] = await self._source._session.send_request(
+                request, _RAW_RESULT, progress_callback=self._progress
+            )
+        except SessionNotFoundError as error:
+            self._session_is_gone = error.message == _BARE_404 and await self._ping_gets_404()
+            raise
         return result
+
+    async def _ping_gets_404(self) -> bool:
+        """A ping runs no tool. If it is answered, the call's 404 was not about the session."""
+        try:
+            await asyncio.wait_for(self._source._session.send_ping(), _PING_TIMEOUT_S)
+        except Exception as error:
+            return isinstance(error, SessionNotFoundError) and error.message == _BARE_404
+        return False
 
     async def _progress(self, progress: float, total: float | None, message: str | None) -> None:
         channel = self._listener.channel if self._listener is not None else None
@@ -208,7 +221,7 @@ class _SessionAttempt:
             chain.report(reply, listener, source.name, trusted=trusted)
 
     def _report_error(self, error: BaseException, listener: Listener) -> None:
-        if isinstance(error, SessionNotFoundError) and error.message == _BARE_404:
+        if self._session_is_gone:
             self._source._in_doubt = True
             listener.refused(_because("The server no longer has the session", error), retry=False)
         elif not _is_servers_own(error):

@@ -11,6 +11,7 @@ from tests.support.upstream import eventually
 
 OUR_VERSION = {"requested": "2026-07-28", "supported": ["2027-01-01"]}
 ANOTHER_VERSION = {"requested": "2025-11-25", "supported": ["2026-07-28"]}
+PROGRESS = '{"jsonrpc":"2.0","method":"notifications/progress","params":{}}'
 
 
 def error(code=-32000, message="no", *, id="$ID", **more):
@@ -24,6 +25,8 @@ async def test_an_error_with_the_calls_id_is_no_refusal_whatever_its_status(pair
     answers = [
         *([status, error(message="Session not found")] for status in (400, 401, 404, 405, 413)),
         [404, error(id='"$ID"')],
+        [404, f"[{error()}]"],
+        [404, f"data: {PROGRESS}\n\ndata: {error()}\n\n", {"Content-Type": "text/event-stream"}],
         [404, error(-32601, "Method not found")],
         [404, error(-32601, "Unknown tool: write")],
         [400, error(message="Server not initialized")],
@@ -34,7 +37,9 @@ async def test_an_error_with_the_calls_id_is_no_refusal_whatever_its_status(pair
     ]
     for answer in answers:
         assert (await call(source, ["effect", ["status", *answer]])).ends == ["rpc_error"], answer
-    assert len(server.effects) == len(answers)
+    result = '{"jsonrpc":"2.0","id":$ID,"result":{"content":[],"isError":true}}'
+    assert (await call(source, ["effect", ["status", 404, result]])).ends == ["lost"]
+    assert len(server.effects) == len(answers) + 1
     assert not source.take_restart_notice(LEGACY)
 
 

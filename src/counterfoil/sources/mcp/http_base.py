@@ -16,10 +16,11 @@ from counterfoil.sources.mcp.access import Access
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.endpoints import HttpEndpoint
 from counterfoil.sources.mcp.exchange import HANDSHAKES, Exchange, UnauthorizedError
-from counterfoil.sources.mcp.rejections import Rejection
+from counterfoil.sources.mcp.rejections import Rejection, reply_in
 from counterfoil.wire import messages
 from counterfoil.wire.http import HttpClient, HttpError, Response
 from counterfoil.wire.messages import Message, Unreadable
+from counterfoil.wire.sse import EventParser
 
 log = logging.getLogger(__name__)
 
@@ -292,9 +293,20 @@ def _missing_scopes(response: Response) -> tuple[str, ...] | None:
 
 async def _body_of(response: Response) -> bytes:
     """The status stands even if the body breaks off."""
-    with contextlib.suppress(HttpError):
-        if not response.is_event_stream and isinstance(body := await response.read(), bytes):
+    with contextlib.suppress(HttpError, TimeoutError):
+        if response.is_event_stream:
+            return await asyncio.wait_for(_reply_among_events(response), PING_SECONDS)
+        if isinstance(body := await response.read(), bytes):
             return as_utf8(body)
+    return b""
+
+
+async def _reply_among_events(response: Response) -> bytes:
+    parser = EventParser()
+    while chunk := await response.chunk():
+        for event in parser.feed(chunk):
+            if isinstance(event.data, bytes) and reply_in(body := as_utf8(event.data)):
+                return body
     return b""
 
 

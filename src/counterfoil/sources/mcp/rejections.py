@@ -21,13 +21,20 @@ _ABOUT_A_SESSION = re.compile(r"session|initiali[sz]", re.IGNORECASE)
 _LONGEST_WORDS = 2000
 
 
+def reply_in(body: bytes) -> Message | None:
+    """A JSON-RPC result or error, alone or in a batch."""
+    decoded = messages.decode(body)
+    items = decoded if isinstance(decoded, list) else [decoded]
+    return next((m for m in items if isinstance(m, Message) and m.method is None), None)
+
+
 class Rejection:
     def __init__(self, response: Response, body: bytes) -> None:
         self.status = response.status
         self.challenge = response.headers.get("WWW-Authenticate")
         self.retry_after = response.headers.get("Retry-After")
-        message = messages.decode(body)
-        self.message = message if isinstance(message, Message) and message.error else None
+        self._reply = message = reply_in(body)
+        self.message = message if message is not None and message.error else None
         """The body, if it is a JSON-RPC error."""
         self.error = RpcError.from_body(self.message.error) if self.message else None
         text = self.error.message if self.error else body[:_LONGEST_WORDS].decode(errors="replace")
@@ -63,7 +70,7 @@ class Rejection:
 
     def answers(self, request_id: int) -> bool:
         """Whether it names the request. The server has then read it, and may have run it."""
-        return self.message is not None and self.message.id in (request_id, str(request_id))
+        return self._reply is not None and self._reply.id in (request_id, str(request_id))
 
     def refuses_version(self, version: str | None) -> bool:
         """Whether it is about the revision that we sent, not one that a tool sent further on."""
