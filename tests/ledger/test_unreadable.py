@@ -178,3 +178,25 @@ def test_commands_name_a_damaged_record_and_go_on(ledger_location, ids, tmp_path
     assert exported.stderr.count(naming) == 1
     imported = run(tmp_path / "new.db", "ledger", "import", tmp_path / "export.jsonl")
     assert imported.stdout.startswith("Imported 4 of 4.")
+
+
+async def test_commands_go_on_past_a_damaged_page(tmp_path):
+    ledger = await open_ledger(path := tmp_path / "ledger.db")
+    changes = [started(payload=b'"ticket %d%b"' % (n, b"." * 3000)) for n in range(5)]
+    await ledger.commit(changes)
+    await ledger.commit([extend(change.operation, *LOST) for change in changes])
+    await ledger.close()
+    ((page_size,),) = sql(str(path), "PRAGMA page_size")
+    with path.open("r+b") as file:
+        file.seek(file.read().index(b"ticket 2") // page_size * page_size)
+        file.write(b"\xff" * page_size)
+    naming = f"Operation {changes.pop(2).id} cannot be read"
+
+    for only in ([], ["--outcome", "unconfirmed"]):
+        listed = run(path, "ops", "list", "--json", *only)
+        assert {each["id"] for each in json.loads(listed.stdout)} == {each.id for each in changes}
+        assert naming in listed.stderr
+    assert naming in run(path, "ledger", "verify", status=1).stdout
+    run(path, "ledger", "export", tmp_path / "export.jsonl", status=1)
+    imported = run(tmp_path / "new.db", "ledger", "import", tmp_path / "export.jsonl")
+    assert imported.stdout.startswith("Imported 4 of 4.")

@@ -15,6 +15,10 @@ class LedgerError(CounterfoilError):
     """The ledger cannot be opened, read or written. A commit that raises it may have landed."""
 
 
+class DamagedError(LedgerError):
+    """A part of the store that a statement needed is damaged. Other parts may be whole."""
+
+
 class UnreadableError(LedgerError):
     """One operation's record cannot be read. The rest of the ledger can."""
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from counterfoil.ledger.filters import DESTINATION, where_clause
-from counterfoil.ledger.interface import History, Query, UnreadableError
+from counterfoil.ledger.interface import DamagedError, History, Query, UnreadableError
 from counterfoil.ledger.rows import read_evidence_after, read_history, read_operation
 from counterfoil.ledger.sessions import Run
 from counterfoil.operations.evidence import Evidence
@@ -69,10 +69,8 @@ class SqlLedger:
         return None
 
     async def histories(self, after_id: str, limit: int) -> list[History]:
-        sql = f"SELECT {_HISTORY} FROM operations WHERE id > ? ORDER BY id LIMIT ?"
-
         def page(last_id: str | None, count: int) -> Awaitable[list[Any]]:
-            return self._read(sql, last_id or after_id, count)
+            return self._rows(_HISTORY, "id > ? ORDER BY id LIMIT ?", last_id or after_id, count)
 
         return await _readable(page, self._history, limit)
 
@@ -125,10 +123,23 @@ class SqlLedger:
         def page(last_id: str | None, count: int) -> Awaitable[list[Any]]:
             rest = query if last_id is None else replace(query, before_id=last_id, skip=0)
             where, values = where_clause(rest, self._placeholder)
-            sql = f"SELECT {columns} FROM operations WHERE {where} ORDER BY id DESC"
-            return self._read(f"{sql} LIMIT ? OFFSET ?", *values, count, rest.skip)
+            where += " ORDER BY id DESC LIMIT ? OFFSET ?"
+            return self._rows(columns, where, *values, count, rest.skip)
 
         return await _readable(page, read, query.limit)
+
+    async def _rows(self, columns: str, where: str, *values: object) -> list[Any]:
+        """A row on a damaged page is given as its id alone, which an index still has."""
+        with suppress(DamagedError):
+            return await self._read(f"SELECT {columns} FROM operations WHERE {where}", *values)
+        rows, one = [], f"SELECT {columns} FROM operations WHERE id = ?"
+        for row in await self._read(f"SELECT id FROM operations WHERE {where}", *values):
+            try:
+                rows += await self._read(one, *row)
+            except DamagedError:
+                self._note_unreadable(row[0], "its page of the file is damaged")
+                rows.append(row)
+        return rows
 
     def _operation(self, operation_id: str, sequence: int, state: bytes) -> Operation:
         with self._reading(operation_id):
@@ -147,11 +158,14 @@ class SqlLedger:
         try:
             yield
         except (ValueError, RecursionError) as cause:
-            error = UnreadableError(operation_id, cause)
-            if operation_id not in self.unreadable:
-                log.warning("%s", error)
-            self.unreadable[operation_id] = str(error)
-            raise error from cause
+            raise self._note_unreadable(operation_id, cause) from cause
+
+    def _note_unreadable(self, operation_id: str, cause: object) -> UnreadableError:
+        error = UnreadableError(operation_id, cause)
+        if operation_id not in self.unreadable:
+            log.warning("%s", error)
+        self.unreadable[operation_id] = str(error)
+        return error
 
 
 def _check_row(operation: Operation, operation_id: str, sequence: int) -> None:
@@ -168,9 +182,9 @@ async def _readable(
     last_id = None
     while wanted := limit - len(found):
         rows = await page(last_id, wanted)
-        for row in rows:
+        for operation_id, *stored in rows:
             with suppress(UnreadableError):
-                found.append(read(*row))
+                found += [read(operation_id, *stored)] if stored else []
         if len(rows) < wanted:
             break
         last_id = rows[-1][0]

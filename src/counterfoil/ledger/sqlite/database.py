@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import apsw
 
-from counterfoil.ledger.interface import LedgerError
+from counterfoil.ledger.interface import DamagedError, LedgerError
 from counterfoil.ledger.sqlite import schema
 from counterfoil.ledger.sqlite.files import OpenFiles
 from counterfoil.ledger.sqlite.owners import has_live_owner
@@ -118,7 +118,8 @@ def explain(error: Exception, path: Path) -> Exception:
         advice = f"cannot be used: {error.strerror}. Fix that, or name another file with --ledger"
     else:
         advice = _ADVICE.get(type(error), f"failed: {error}")
-    failure = LedgerError(f"The ledger {path} {advice}.")
+    kind = DamagedError if isinstance(error, apsw.CorruptError) else LedgerError
+    failure = kind(f"The ledger {path} {advice}.")
     failure.__cause__ = error
     return failure
 

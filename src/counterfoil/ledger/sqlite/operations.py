@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from counterfoil.ledger.interface import Change
+from counterfoil.ledger.interface import Change, DamagedError
 from counterfoil.ledger.sql import SqlLedger
 from counterfoil.ledger.sqlite.batches import BatchWriter
 from counterfoil.ledger.sqlite.database import Worker, connect, connect_for_writing
@@ -90,7 +90,10 @@ class SqliteLedger(SqlLedger):
         return "End the processes that use the ledger, and prune again."
 
     async def check_storage(self) -> list[str]:
-        findings = await self._reader.rows("PRAGMA integrity_check")
+        try:
+            findings = await self._reader.rows("PRAGMA integrity_check")
+        except DamagedError as error:
+            return [str(error)]
         return [finding for (finding,) in findings if finding != "ok"]
 
     async def copy_to(self, path: Path) -> None:
