@@ -6,6 +6,7 @@ import pytest
 from tests.clients import scenarios
 from tests.clients.model import URL
 from tests.clients.rig import COUNTERFOIL, Rig
+from tests.clients.shell_checks import EveryShell
 from tests.support.upstream import eventually
 
 PROXY = "http://ann:secret@127.0.0.1:9"
@@ -22,7 +23,7 @@ async def variables_for_a_url(rig, keys=None, **of_the_shell):
     return next(child.environ() for child in children if "serve" in child.cmdline())
 
 
-class EveryClient:
+class EveryClient(EveryShell):
     program = None
 
     @pytest.fixture

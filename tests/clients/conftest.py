@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.clients.checks")
+pytest.register_assert_rewrite("tests.clients.checks", "tests.clients.shell_checks")

@@ -36,17 +36,26 @@ def write(path, content):
     return path
 
 
+def _add(path, settings):
+    write(path, json.loads(path.read_text()) | settings)
+
+
 def _entries(setup, **keys):
     keys |= {"timeout": setup.timeout_s * 1000} if setup.timeout_s else {}
     return {name: keys | entry for name, entry in setup.servers.items()}
 
 
 class Program:
-    """`configure` writes the client's files, and returns the one that names its servers."""
+    """`configure` writes the client's files, and returns the one that names its servers.
+
+    `decline` then has it refuse commands that start so, and returns any options for that.
+    """
 
     stop_keys = (ESCAPE,)
     ready_for_prompt = None
     """Text on the screen after which the first prompt is typed. None if `command` gives it."""
+    hook_options = ()
+    goes_on_when_declined = True
 
     def tool(self, server, name, arguments):
         return ToolCall(self.tool_name.format(server=server, tool=name), arguments)
@@ -57,6 +66,7 @@ class Program:
 
 class Codex(Program):
     title = "Codex"
+    hook_options = ("--dangerously-bypass-hook-trust", "--sandbox", "danger-full-access")
     stopped_text = "interrupted"
     tool_name = "mcp__{server}__{tool}"
 
@@ -75,6 +85,12 @@ class Codex(Program):
             "mcp_servers": {name: entry | keys for name, entry in setup.servers.items()},
         }
         return write(setup.home / ".codex/config.toml", settings)
+
+    def decline(self, setup, start):
+        rule = f'prefix_rule(pattern={json.dumps(start.split())}, decision="prompt")'
+        (setup.home / ".codex/rules").mkdir()
+        (setup.home / ".codex/rules/own.rules").write_text(rule)
+        return ()
 
     def environment(self, setup):
         return {"DUMMY_KEY": "dummy"}
@@ -108,6 +124,11 @@ class ClaudeCode(Program):
         allowed = ["Bash", *(f"mcp__{name}" for name in setup.servers)]
         write(setup.home / ".claude/settings.json", {"permissions": {"allow": allowed}})
         return write(setup.project / ".mcp.json", {"mcpServers": setup.servers})
+
+    def decline(self, setup, start):
+        permissions = {"allow": ["Bash"], "ask": [f"Bash({start} *)"]}
+        _add(setup.home / ".claude/settings.json", {"permissions": permissions})
+        return ()
 
     def environment(self, setup):
         off = (
@@ -145,6 +166,11 @@ class GeminiCli(Program):
         }
         return write(setup.home / ".gemini/settings.json", settings)
 
+    def decline(self, setup, start):
+        rule = {"toolName": self.shell_tool, "commandPrefix": start, "decision": "deny"}
+        write(setup.home / ".gemini/policies/own.toml", {"rule": [rule | {"priority": 900}]})
+        return ()
+
     def environment(self, setup):
         return {
             "GOOGLE_GEMINI_BASE_URL": URL,
@@ -160,6 +186,7 @@ class GeminiCli(Program):
 
 class OpenCode(Program):
     title = "OpenCode"
+    goes_on_when_declined = False
     stopped_text = "interrupted"
     tool_name = "{server}_{tool}"
     shell_tool = "bash"
@@ -177,7 +204,13 @@ class OpenCode(Program):
         }
         settings = {"model": "local/scripted", "autoupdate": False, "share": "disabled"}
         settings |= {"provider": {"local": provider}, "mcp": entries}
+        (setup.home / ".config/opencode").mkdir(parents=True, exist_ok=True)
         return write(setup.project / "opencode.json", settings)
+
+    def decline(self, setup, start):
+        permission = {"bash": {"*": "allow", f"{start} *": "ask"}}
+        _add(setup.project / "opencode.json", {"permission": permission})
+        return ()
 
     def environment(self, setup):
         off = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
@@ -199,6 +232,9 @@ class CopilotCli(Program):
         write(setup.home / ".copilot/config.json", {"trustedFolders": [str(setup.project)]})
         entries = _entries(setup, type="local", tools=["*"])
         return write(setup.home / ".copilot/mcp-config.json", {"mcpServers": entries})
+
+    def decline(self, setup, start):
+        return "--deny-tool", f"shell({start}:*)"
 
     def environment(self, setup):
         return {

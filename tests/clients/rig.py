@@ -115,10 +115,11 @@ class Agent:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 assert await self.process.wait() == 0
 
-    async def signal(self, number):
+    async def signal(self, number, then=lambda: None):
         """Signal the client's process group, and wait until all that it started has ended."""
         self._note_descendants()
         os.killpg(self.process.pid, number)
+        then()
         await eventually(lambda: not any(map(_is_alive, self._descendants)))
 
     def has_napping_gateway(self):

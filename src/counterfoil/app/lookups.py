@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from counterfoil.app.assembly import build_server
+from counterfoil.app.shell import SHELL_ORIGIN, shell_server
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.loading import load
 from counterfoil.config.origins import read_origin
@@ -53,7 +54,10 @@ async def look_up(
 
 
 async def _server_of(engine: Engine, operation: Operation, files: Sequence[Path]) -> Server:
-    recorded, directory = read_origin(await engine.origin_of(operation)) or ([], None)
+    origin = await engine.origin_of(operation)
+    if origin == SHELL_ORIGIN:
+        return shell_server(engine)
+    recorded, directory = read_origin(origin) or ([], None)
     if not (files or recorded):
         raise ConfigError(
             f"The ledger does not know which config has the server '{operation.server}'."

@@ -4,6 +4,11 @@ import sys
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["hook"] and not {"-h", "--help"} & {*sys.argv}:
+        from counterfoil.hooks.entry import run
+
+        run(sys.argv[2:])
+        return
     quick_start = None
     if sys.argv[1:2] == ["serve"]:
         from counterfoil.gateway.quick_start import QuickStart

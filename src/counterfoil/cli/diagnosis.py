@@ -6,6 +6,7 @@ import shlex
 import subprocess
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 import msgspec
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from counterfoil.cli.check import ConfigReport, examine
 from counterfoil.clients.files import ClientFile, client_files
+from counterfoil.clients.hooks import HookProfile
 from counterfoil.config import dialects
 from counterfoil.config.documents import Document, Place, is_yaml
 from counterfoil.config.entries import command_words
@@ -21,10 +23,12 @@ from counterfoil.config.found import read_found
 from counterfoil.config.ledgers import ledger_of_entry, normal_location
 from counterfoil.config.loading import load
 from counterfoil.config.variables import Variables
+from counterfoil.config.wrap.hooks import HookPlan, clients_with_hooks, hook_file
 from counterfoil.config.wrap.plans import EntryChange, WrapPlan
 from counterfoil.config.wrap.policy_file import policy_path
 from counterfoil.config.wrapping import parse_wrapping, serve_position
 from counterfoil.errors import CounterfoilError
+from counterfoil.hooks.listed import read_list
 from counterfoil.ledger.opening import resolve_location
 from counterfoil.sources.mcp.redaction import scrub
 
@@ -54,10 +58,19 @@ class ClientDiagnosis(msgspec.Struct):
     problems: list[Problem] = []
 
 
+class HookDiagnosis(msgspec.Struct):
+    client: str
+    file: str
+    installed: bool = False
+    note: str | None = None
+    problems: list[Problem] = []
+
+
 class Diagnosis(msgspec.Struct):
     ok: bool
     ledger: str
     clients: list[ClientDiagnosis]
+    hooks: list[HookDiagnosis]
 
 
 async def diagnose(directory: Path, ledger: str | None, timeout_s: float | None) -> Diagnosis:
@@ -74,7 +87,42 @@ async def diagnose(directory: Path, ledger: str | None, timeout_s: float | None)
         if client.servers or client.problems:
             clients.append(client)
     is_ill = any(each.problems for client in clients for each in (client, *client.servers))
-    return Diagnosis(not is_ill, scrub(ledger), clients)
+    hooks = [
+        await _diagnose_hooks(each.title, each.hooks, directory, ledger, timeout_s)
+        for each in clients_with_hooks()
+        if each.hooks
+    ]
+    is_ill = is_ill or any(each.problems for each in hooks)
+    return Diagnosis(not is_ill, scrub(ledger), clients, hooks)
+
+
+async def _diagnose_hooks(
+    client: str, hooks: HookProfile, directory: Path, ledger: str, timeout_s: float | None
+) -> HookDiagnosis:
+    """Hooks are the user's choice, so it is no problem if there are none."""
+    found = HookDiagnosis(client, str(hook_file(hooks)))
+    try:
+        plan = HookPlan(hooks)
+    except ConfigError as error:
+        return replace(found, note=str(error))
+    if plan.command is None:
+        return found
+    found.installed, found.note = True, hooks.consent
+    launcher = tuple(takewhile(lambda word: word != "hook", plan.command))
+    named = dict(pairwise(plan.command)).get("--ledger")
+    anew = "counterfoil wrap --hooks"
+    if plan.is_turned_off:
+        found.problems.append(Problem("hooks are turned off", f"turn them on in {plan.path}"))
+    if timeout_s is not None and not await asyncio.to_thread(_runs, launcher, timeout_s):
+        found.problems.append(Problem(f"{shlex.join(launcher)} does not run", anew))
+    if named and normal_location(named, directory) != ledger:
+        message = f"it records in {scrub(named)}, which `ops` in this shell does not see"
+        found.problems.append(Problem(message, f"{anew} --ledger {shlex.quote(scrub(ledger))}"))
+    try:
+        read_list()
+    except (CounterfoilError, OSError) as error:
+        found.problems.append(Problem(str(error), "correct that file"))
+    return found
 
 
 class _Examination:

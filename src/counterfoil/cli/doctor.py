@@ -49,7 +49,14 @@ def _show(diagnosis: Diagnosis) -> None:
             for problem in server.problems:
                 _show_problem(f"{server.name}: ", problem)
     show()
-    if not diagnosis.clients:
+    for hooks in diagnosis.hooks:
+        state = "installed" if hooks.installed else "none; add them with counterfoil wrap --hooks"
+        show(plain(f"{hooks.client}'s hooks: ", "bold"), plain(state))
+        if hooks.note:
+            show(plain(hooks.note, "dim"), indent=2)
+        for problem in hooks.problems:
+            _show_problem("", problem)
+    if diagnosis.ok and not diagnosis.clients:
         show(
             "Found no client with servers. For a config elsewhere: counterfoil check --config FILE"
         )

@@ -19,6 +19,7 @@ _COMMANDS = {
     "check": "Show what a config says, how each tool is treated, and what is wrong.",
     "recipe": "List, show, draft and test the recipes that settle lost calls.",
     "serve": "Serve the tools of your MCP servers, recording every call.",
+    "hook": "Guard a client's own shell. `wrap --hooks` has the client run it.",
     "ops": "See and settle recorded operations.",
     "console": "Open a local web page for what needs a person.",
     "connectors": "Connect and disconnect servers that need OAuth.",

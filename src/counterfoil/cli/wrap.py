@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 import click
@@ -10,8 +11,11 @@ import click
 from counterfoil import rawjson
 from counterfoil.cli.options import json_option
 from counterfoil.cli.wrap_all import confirm, plan_everywhere, print_plans, report_everywhere
+from counterfoil.cli.wrap_hooks import HookPlans, plan_hooks
 from counterfoil.cli.wrap_report import print_changes, print_summary, report_of
 from counterfoil.config.errors import ConfigError
+from counterfoil.config.found import server_names
+from counterfoil.config.wrap.hooks import HookPlan
 from counterfoil.config.wrap.plans import WrapPlan
 from counterfoil.config.wrapping import serve_position
 from counterfoil.ledger.opening import file_of, is_postgres
@@ -23,6 +27,7 @@ from counterfoil.sources.mcp.redaction import scrub
 @click.option(
     "--all", "everywhere", is_flag=True, help="Find every client's config, show, and ask."
 )
+@click.option("--hooks", is_flag=True, help="Guard the client's own shell too. Alone: only that.")
 @click.option("--yes", "-y", is_flag=True, help="With --all, do not ask.")
 @click.option("--server", "servers", metavar="NAME", multiple=True, help="Only this entry.")
 @click.option("--undo", is_flag=True, help="Take counterfoil out again. Later edits are kept.")
@@ -42,6 +47,7 @@ from counterfoil.sources.mcp.redaction import scrub
 def wrap(
     file: Path | None,
     everywhere: bool,
+    hooks: bool,
     yes: bool,
     servers: tuple[str, ...],
     undo: bool,
@@ -55,7 +61,7 @@ def wrap(
     Server names, tool names, allow-lists, variables and comments stay as they are. A backup and a
     policy file are written beside FILE. --all looks in your home and in the working directory.
     """
-    if everywhere == (file is not None):
+    if everywhere == (file is not None) and (everywhere or not hooks):
         raise click.UsageError("Give your client's config as FILE, or --all to find them all.")
     if everywhere and as_json and not (yes or dry_run):
         raise click.UsageError("--all --json cannot ask. Add --yes or --dry-run.")
@@ -69,24 +75,44 @@ def wrap(
             plan.wrap(ledger=ledger, launcher=launcher)
         return plan
 
-    if file is None:
+    edit = HookPlan.remove if undo else partial(HookPlan.install, ledger=ledger, launcher=launcher)
+    hook_plans = plan_hooks(file, edit, asked=hooks, implied=undo and not servers)
+    if everywhere:
         found = plan_everywhere(plan_for, servers)
         if not as_json:
             print_plans(found, undo=undo)
-        if any(each.writes for each in found) and not dry_run:
+            hook_plans.print()
+        if (hook_plans.writes or any(each.writes for each in found)) and not dry_run:
             if not yes:
                 confirm()
             for each in found:
                 each.carry_out()
-        report_everywhere(found, dry_run=dry_run, undo=undo, as_json=as_json)
-        return
-    plan = plan_for(file, servers)
-    backup = plan.carry_out() if plan.writes and not dry_run else None
+            hook_plans.carry_out()
+        report_everywhere(found, hook_plans, dry_run=dry_run, undo=undo, as_json=as_json)
+    else:
+        has_servers = file is not None and (not hooks or server_names(file))
+        plan = plan_for(file, servers) if file and has_servers else None
+        _carry_out(plan, hook_plans, dry_run=dry_run, undo=undo, as_json=as_json)
+    hook_plans.raise_errors()
+
+
+def _carry_out(
+    plan: WrapPlan | None, hooks: HookPlans, *, dry_run: bool, undo: bool, as_json: bool
+) -> None:
+    backup = plan.carry_out() if plan and plan.writes and not dry_run else None
+    if not dry_run:
+        hooks.carry_out()
     if as_json:
-        click.echo(rawjson.dumps(report_of(plan, backup)))
+        report = report_of(plan, backup) if plan else {}
+        click.echo(rawjson.dumps(report | ({"hooks": hooks.changes} if hooks.changes else {})))
         return
-    print_changes(plan)
-    print_summary(plan, backup, undo=undo)
+    if plan:
+        print_changes(plan)
+    hooks.print()
+    if plan and (plan.writes or not hooks.writes):
+        print_summary(plan, backup, undo=undo)
+    else:
+        click.echo("\n" + hooks.summary(dry_run=dry_run))
 
 
 def _storable(ledger: str | None) -> str | None:

@@ -10,6 +10,7 @@ import msgspec
 from counterfoil import rawjson
 from counterfoil.cli.exits import Exit
 from counterfoil.cli.inert import inert
+from counterfoil.cli.wrap_hooks import HookChange, HookPlans
 from counterfoil.cli.wrap_report import print_changes, report_of
 from counterfoil.clients.files import ClientFile, client_files
 from counterfoil.config.documents import is_yaml
@@ -74,10 +75,12 @@ def confirm() -> None:
 
 
 def report_everywhere(
-    found: Sequence[FilePlan], *, dry_run: bool, undo: bool, as_json: bool
+    found: Sequence[FilePlan], hooks: HookPlans, *, dry_run: bool, undo: bool, as_json: bool
 ) -> None:
     if as_json:
-        click.echo(rawjson.dumps([_report(each) for each in found]))
+        click.echo(rawjson.dumps([*map(_report, found), *map(_hook_report, hooks.changes)]))
+    elif hooks.writes and not any(each.writes for each in found):
+        click.echo("\n" + hooks.summary(dry_run=dry_run))
     else:
         click.echo("\n".join(map(inert, _summary(found, dry_run=dry_run, undo=undo))))
     # Continue's YAML is never edited, which is no fault of this run.
@@ -86,13 +89,24 @@ def report_everywhere(
 
 
 def _report(each: FilePlan) -> dict[str, object]:
-    unread = {"file": str(each.file.path), "policy": None, "backup": None, "entries": []}
+    unread: dict[str, object] = {
+        "file": str(each.file.path),
+        "policy": None,
+        "backup": None,
+        "entries": [],
+    }
     report = report_of(each.plan, each.backup) if each.plan else unread
     return {
         "clients": [profile.title for profile in each.file.profiles],
         **report,
         "error": each.error,
     }
+
+
+def _hook_report(change: HookChange) -> dict[str, object]:
+    no_servers: dict[str, object] = {"policy": None, "backup": None, "entries": []}
+    place = {"clients": [change.client], "file": change.file}
+    return {**place, **no_servers, "hooks": [change], "error": change.error}
 
 
 def _summary(found: Sequence[FilePlan], *, dry_run: bool, undo: bool) -> list[str]:

@@ -3,6 +3,15 @@
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
+from counterfoil.clients.hooks import (
+    CLAUDE_CODE_HOOKS,
+    CODEX_HOOKS,
+    COPILOT_CLI_HOOKS,
+    GEMINI_CLI_HOOKS,
+    OPENCODE_HOOKS,
+    HookProfile,
+)
+
 NEVER = float("inf")
 
 
@@ -34,6 +43,7 @@ class ClientProfile(NamedTuple):
     """False for a desktop program that never reads the profile of the user's shell."""
     wait_for_servers: str | None = None
     """A setting without which its first turn does not wait for wrapped servers to start."""
+    hooks: HookProfile | None = None
 
 
 def _in(folders: Iterable[str], *files: str) -> tuple[str, ...]:
@@ -56,6 +66,7 @@ PROFILES = (
         "Codex",
         client_name="codex-mcp-client",
         shell_variable="CODEX_THREAD_ID",
+        hooks=CODEX_HOOKS,
         user_configs=("${CODEX_HOME:-~/.codex}/config.toml",),
         project_configs=(".codex/config.toml",),
         may_leave_silently_after_s=NEVER,
@@ -67,6 +78,7 @@ PROFILES = (
         "Claude Code",
         client_name="claude-code",
         shell_variable="CLAUDECODE",
+        hooks=CLAUDE_CODE_HOOKS,
         user_configs=("${CLAUDE_CONFIG_DIR:-~}/.claude.json",),
         project_configs=(".mcp.json",),
         may_leave_silently_after_s=NEVER,
@@ -76,6 +88,7 @@ PROFILES = (
         "Gemini CLI",
         client_name="gemini-cli-mcp-client",
         shell_variable="GEMINI_CLI",
+        hooks=GEMINI_CLI_HOOKS,
         user_configs=("${GEMINI_CLI_HOME:-~}/.gemini/settings.json",),
         project_configs=(".gemini/settings.json",),
         # Esc sends nothing. A person needs about this long to see a call and stop it.
@@ -86,6 +99,7 @@ PROFILES = (
         "OpenCode",
         client_name="opencode",
         shell_variable="OPENCODE",
+        hooks=OPENCODE_HOOKS,
         user_configs=_in(["${XDG_CONFIG_HOME:-~/.config}/opencode"], *_OPENCODE_FILES),
         project_configs=(*_OPENCODE_FILES, *_in([".opencode"], *_OPENCODE_FILES)),
         may_leave_silently_after_s=NEVER,
@@ -95,6 +109,7 @@ PROFILES = (
         "Copilot CLI",
         client_name="copilot-cli",
         shell_variable="COPILOT_CLI",
+        hooks=COPILOT_CLI_HOOKS,
         user_configs=("${COPILOT_HOME:-~/.copilot}/mcp-config.json",),
         project_configs=(".mcp.json", ".github/mcp.json"),
         may_leave_silently_after_s=NEVER,

@@ -170,14 +170,14 @@ class Engine(Decisions):
             record.add(told)
             self._core.journal.save(record)
 
-    async def note_missed(self, operation_id: str) -> None:
+    async def note_missed(self, operation_id: str, why: str = "its turn was not finished") -> None:
         """Record that a write's reply came to nothing, so that its repeat gets it and no rerun."""
 
         def decide(operation: Operation) -> list[Evidence]:
             handed_over = operation.outcome is Outcome.EXECUTED and operation.handed_over
             if not handed_over or operation.effect in ("read", "idempotent"):
                 return []
-            return [Evidence(Fact.MISSED, self._core.now(), detail="its turn was not finished")]
+            return [Evidence(Fact.MISSED, self._core.now(), detail=why)]
 
         await self._flush()
         await self._core.journal.amend(operation_id, decide)

@@ -37,6 +37,7 @@ from counterfoil.sources.interface import (
     Attempt,
     Caller,
     Channel,
+    InconclusiveError,
     Reply,
     SourceError,
     StartedTask,
@@ -331,7 +332,9 @@ class Execution:
 
     def _note(self, kind: Fact, cause: object, request_id: str | int | None = None) -> None:
         detail = None if cause is None else storable(str(cause))
-        self.record.add(Evidence(kind, self.now(), request_id, detail=detail))
+        evidence = Evidence(kind, self.now(), request_id, detail=detail)
+        evidence.inconclusive = isinstance(cause, InconclusiveError)
+        self.record.add(evidence)
         self._core.journal.save_soon(self.record)
         if self.operation.outcome is Outcome.UNCONFIRMED:
             self._core.note_doubt(self.operation)

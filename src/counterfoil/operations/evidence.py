@@ -145,6 +145,8 @@ class Evidence(msgspec.Struct, omit_defaults=True, gc=False):
     """The lookup found some of a batch."""
     similar: bool = False
     """The caller who was told had made a similar call, not the same one."""
+    inconclusive: bool = False
+    """The lost attempt may never have begun, or its caller may have seen how it ended."""
     not_approved_by: str | None = None
     """On a request for approval: the person who asks, if the policy bars them from giving it."""
 

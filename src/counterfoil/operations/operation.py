@@ -102,6 +102,8 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
     """What contradicts the outcome is a second effect."""
     warned: bool = False
     """A similar call has been warned of it."""
+    inconclusive: bool = False
+    """See `Evidence.inconclusive`. Its repeat is stopped only until its caller has been told."""
     not_approved_by: str | None = None
     """See `Evidence.not_approved_by`. Commands that approve read no policy, so it is stored."""
     newer_fields: dict[str, msgspec.Raw] | None = None

@@ -98,13 +98,18 @@ def judge_repeat(earlier: Operation, policy: Policy, now: float, *, looked_up: b
     age = now - earlier.outcome_at
     if earlier.answered and not earlier.contradicted:
         return _judge_answered(earlier, policy, age, looked_up=looked_up)
-    if policy.on_repeat == "warn":
-        may_run = earlier.holds > 0
+    if warns_once(earlier, policy):
+        may_run = earlier.holds > 0 or (earlier.inconclusive and earlier.told)
     else:
         may_run = earlier.told and age >= policy.hold
     if earlier.outcome is Outcome.EXECUTED and not earlier.contradicted:
         return Step.RUN if may_run or age >= max(policy.hold, REPLAY_WITHIN_S) else Step.TELL
     return Step.RUN if may_run else Step.HOLD
+
+
+def warns_once(earlier: Operation, policy: Policy) -> bool:
+    """Its repeat is not held for a time, but runs once its caller has heard why it should not."""
+    return policy.on_repeat == "warn" or (earlier.inconclusive and not earlier.contradicted)
 
 
 def _judge_answered(earlier: Operation, policy: Policy, age: float, *, looked_up: bool) -> Step:
@@ -120,6 +125,8 @@ def _judge_answered(earlier: Operation, policy: Policy, age: float, *, looked_up
 def warns_of_similar(earlier: Operation) -> bool:
     """Its caller may think that it failed, and say it again in other words."""
     if earlier.warned or earlier.released or earlier.superseded or earlier.key_digest:
+        return False
+    if earlier.inconclusive and earlier.told:
         return False
     found_unheard = earlier.outcome is Outcome.EXECUTED and not (earlier.answered or earlier.told)
     is_write = earlier.effect in ("write", "keyed")

@@ -190,6 +190,8 @@ def _lost(operation: Operation, evidence: Evidence) -> None:
     # Between rounds, or with a task id to poll, no reply is outstanding to be in doubt about.
     if operation.in_flight or evidence.kind is Fact.CANCEL_SENT:
         operation.doubted = True
+    if evidence.inconclusive:
+        operation.inconclusive = True
     _give_up(operation, evidence)
 
 

@@ -12,6 +12,7 @@ from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.lookups import seconds_to_settle
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Policy
+from counterfoil.operations.repeats import warns_once
 from counterfoil.sources.interface import Reply, SourceError
 
 RESTARTED = (
@@ -158,7 +159,7 @@ def held(operation: Operation, policy: Policy, now: float, reply: Reply | None =
     if operation.twice:
         return describe(operation, reply, repeat=True)
     age_s = max(0.0, now - operation.outcome_at)
-    if policy.on_repeat == "warn" or age_s >= policy.hold:
+    if warns_once(operation, policy) or age_s >= policy.hold:
         then = "If you are sure that it should run, make the same call once more."
     else:
         then = f"To run it anyway, {_after(policy.hold - age_s)}."
@@ -245,7 +246,7 @@ def settled_earlier(
     age_s = max(0.0, now - operation.outcome_at)
     if keyed:
         anew = "use a new key"
-    elif operation.answered or policy.on_repeat == "warn" or age_s >= policy.hold:
+    elif operation.answered or warns_once(operation, policy) or age_s >= policy.hold:
         anew = "make the same call once more"
     else:
         anew = _after(policy.hold - age_s)

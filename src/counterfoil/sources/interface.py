@@ -32,6 +32,13 @@ class SourceError(CounterfoilError):
         self.hint = hint
 
 
+class InconclusiveError(SourceError):
+    """An attempt has no result, yet its caller may know more: that it never began, or how it went.
+
+    So its repeat is stopped only until the caller has been told.
+    """
+
+
 class Caller(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     """Who calls, as far as it decides which connection a source uses. Reuse it between calls."""
 

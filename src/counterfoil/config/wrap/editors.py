@@ -46,13 +46,13 @@ def edited(document: Document, edits: Sequence[tuple[Place, Edit]]) -> str:
     text = document.text
     spans = [(entry.node.start, entry.node.end, edit) for entry, edit in edits if entry.node]
     for start, end, edit in sorted(spans, key=lambda span: -span[0]):
-        editor = _JsonEditor(text[start:end])
+        editor = JsonEditor(text[start:end])
         edit(editor)
         text = text[:start] + editor.text + text[end:]
     return text
 
 
-class _JsonEditor:
+class JsonEditor:
     def __init__(self, text: str) -> None:
         self.text = text
 
@@ -67,7 +67,11 @@ class _JsonEditor:
         else:
             self._splice(parent.start + 1, parent.start + 1, f"{_spell(name)}: {_spell(value)}")
 
-    def remove(self, keys: Sequence[str]) -> None:
+    def append(self, keys: Sequence[str], value: object) -> None:
+        """Add to the end of a list that is not empty."""
+        self._add_after([*(self._at(keys).children or {}).values()][-1], _spell(value))
+
+    def remove(self, keys: Sequence[str | int]) -> None:
         siblings, member = (self._at(keys[:-1]).children or {}).values(), self._at(keys)
         start = _start_of(member)
         comma = self._comma_after(member)
@@ -100,7 +104,7 @@ class _JsonEditor:
         comma = jsonc.skip_blank(self.text, elements[count - 1].end)
         self._splice(elements[0].start, self._after_space(comma + 1), "")
 
-    def _at(self, keys: Sequence[str]) -> jsonc.Node:
+    def _at(self, keys: Sequence[str | int]) -> jsonc.Node:
         node = jsonc.parse(self.text)
         for key in keys:
             node = (node.children or {})[key]

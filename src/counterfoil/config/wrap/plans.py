@@ -133,11 +133,11 @@ class WrapPlan:
         before = self._file.encode(self._file.text)
         try:
             if self._policy is not None:
-                _replace_file(self.policy_path, self._policy)
+                replace_file(self.policy_path, self._policy)
             backup = self._back_up(before)
             if self.path.read_bytes() != before:
                 raise ConfigError(f"{self.path} changed just now. Close its client and try again.")
-            _replace_file(self.path, self._file.encode(text))
+            replace_file(self.path, self._file.encode(text))
         except OSError as error:
             raise ConfigError(
                 f"{self.path} is unchanged: cannot write beside it ({error.strerror})."
@@ -179,7 +179,7 @@ class WrapPlan:
         """An earlier backup is never overwritten."""
         for backup in self._backups():
             if not os.path.lexists(backup):
-                _replace_file(backup, content)
+                replace_file(backup, content)
                 break
             if backup.is_file() and backup.read_bytes() == content:
                 break
@@ -212,7 +212,7 @@ def _with_setting(document: Document, setting: str) -> str:
     return schema + line + text.removeprefix(schema)
 
 
-def _replace_file(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes) -> None:
     """An existing file keeps its permissions and owner, and a link its target. A new is private."""
     target = path.resolve()
     descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
