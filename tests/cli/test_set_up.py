@@ -145,6 +145,20 @@ def test_doctor_tries_each_server_and_its_advice_mends_it(write, tmp_path):
     assert not (tmp_path / "home/.local").exists()
 
 
+def test_doctor_tells_a_broken_entry_from_one_that_only_its_client_can_run(write):
+    entries = {
+        "empty": {"command": ""},
+        "typo": ENTRY | {"type": "stdoi"},
+        "signed in": {"url": "https://x.invalid", "oauth": {"clientId": "c"}},
+    }
+    write("home/.claude.json", {"mcpServers": entries})
+
+    servers = diagnosed("--no-start", code=1)
+
+    assert [bool(each["problems"]) for each in servers.values()] == [True, True, False]
+    assert "the client holds this server's sign-in" in servers["signed in"]["note"]
+
+
 def test_doctor_runs_nothing_from_a_strangers_project(write, tmp_path):
     touch = ["touch", str(tmp_path / "ran")]
     disguised = {

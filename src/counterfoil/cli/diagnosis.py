@@ -17,7 +17,7 @@ from counterfoil.clients.files import ClientFile, client_files
 from counterfoil.clients.hooks import HookProfile
 from counterfoil.config import dialects
 from counterfoil.config.documents import Document, Place, is_yaml
-from counterfoil.config.entries import command_words
+from counterfoil.config.entries import command_words, is_remote
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.found import read_found
 from counterfoil.config.ledgers import ledger_of_entry, normal_location
@@ -86,7 +86,7 @@ async def diagnose(directory: Path, ledger: str | None, timeout_s: float | None)
             client.problems.append(Problem(str(error), "correct that file"))
         if client.servers or client.problems:
             clients.append(client)
-    is_ill = any(each.problems for client in clients for each in (client, *client.servers))
+    is_ill = any(client.problems or any(s.problems for s in client.servers) for client in clients)
     hooks = [
         await _diagnose_hooks(each.title, each.hooks, directory, ledger, timeout_s)
         for each in clients_with_hooks()
@@ -159,6 +159,7 @@ class _Examination:
                 return replace(server, note="it is disabled")
             self._note_change(server, change)
             if change and change.action == "skipped":
+                _refuse_broken(entry)
                 return replace(server, note=f"it cannot be wrapped: {change.reason}")
             if timeout_s is not None and not self._may_start(words):
                 server.note, timeout_s = "a project's entry is started once you wrap it", None
@@ -232,6 +233,11 @@ class _Examination:
         """Our command for this file, as the user's shell takes it."""
         line = ["counterfoil", *words, str(self._file.path)]
         return subprocess.list2cmdline(line) if os.name == "nt" else shlex.join(line)
+
+
+def _refuse_broken(entry: Place) -> None:
+    """Raises `ConfigError` for an entry that its client could not use either."""
+    (entry.first(*dialects.URL_KEYS) if is_remote(entry) else command_words(entry)[0]).text()
 
 
 @cache
