@@ -199,3 +199,16 @@ async def test_wrapped_servers_that_differ_only_in_a_secret_are_not_one_renamed(
         async with running_gateway(project.config, project.ledger, "--server", name) as gateway:
             reply = await gateway.call("write", KEYED, key="K")
     assert is_refused(reply, "its name, which was 'a'")
+
+
+async def test_an_identity_that_was_dropped_joins_no_other_call(project):
+    project.desk.configure(scripts={"write": ["effect", ["wait", "go"], "reply"]})
+    async with project.serve(tool={"identity": ["title"]}) as gateway:
+        await gateway.call("write", {"script": ["reply"]})
+    async with project.serve() as gateway:
+        first = gateway.send_call("write", KEYED)
+        await project.desk.reaches("go")
+        second = gateway.send_call("write", {**KEYED, "body": "more"})
+        await project.desk.reaches("go", times=2)
+        project.desk.open("go")
+        assert operation_of(await gateway.reply(first)) != operation_of(await gateway.reply(second))

@@ -4,7 +4,7 @@ from counterfoil.engine.waiter import Waiter
 from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.identity import Identity
 from counterfoil.operations.operation import Operation
-from counterfoil.operations.repeats import is_compared, is_recorded_under
+from counterfoil.operations.repeats import is_compared, is_recorded_under, is_same_call
 
 
 async def find_by_own_digests(waiter: Waiter) -> Operation | None:
@@ -33,6 +33,8 @@ async def find_by_other_digests(waiter: Waiter) -> list[tuple[Operation, Identit
         earlier = next((each for each in claiming if is_recorded_under(each, identity)), None)
         if earlier is None or not _counts(waiter, identity, earlier):
             continue
+        if identity.is_narrowed_as_before and not _outlasts_its_policy(waiter, earlier):
+            continue
         if identity.key_digest or not await destinations.runs_in_another_window(
             waiter.server, earlier
         ):
@@ -44,6 +46,12 @@ def _is_ours(waiter: Waiter, earlier: Operation) -> bool:
     """A scope that an earlier release made from this server's file may be another principal's."""
     same_principal = earlier.principal == waiter.call.caller.principal
     return same_principal and waiter.core.destinations.may_be_former(waiter.server, earlier)
+
+
+def _outlasts_its_policy(waiter: Waiter, earlier: Operation) -> bool:
+    """A hold made under a former `identity` does. An answer is only for the very same call."""
+    is_hold = earlier.outcome is Outcome.UNCONFIRMED and earlier.content is not None
+    return is_hold or is_same_call(earlier, waiter.identities)
 
 
 def _counts(waiter: Waiter, identity: Identity, earlier: Operation) -> bool:

@@ -27,6 +27,8 @@ class Identity(msgspec.Struct, gc=False):
     """What the caller put at the tool's `key_argument`."""
     has_two_keys: bool = False
     """It has its own key and a `given_key`, whose digest then stands in for the fingerprint."""
+    is_narrowed_as_before: bool = False
+    """Its fingerprint is by an `identity` that the policy no longer has."""
 
 
 class Veil(msgspec.Struct, frozen=True):
@@ -111,7 +113,10 @@ def other_identities(
     found = [own]
     for way in comparison.former:
         with suppress(ValueError):  # What was once the key argument now holds something else.
-            found.append(identify(way.scope, tool, arguments, key, way.policy, way.veil))
+            other = identify(way.scope, tool, arguments, key, way.policy, way.veil)
+            if other.key_digest is None and other.fingerprint != other.content:
+                other.is_narrowed_as_before = way.policy.identity != comparison.own.policy.identity
+            found.append(other)
     # A call that had a key of its own as well is known by its key argument only as a guard.
     found += [
         Identity(each.key_digest, each.content, each.key_digest, each.given_key, has_two_keys=True)
