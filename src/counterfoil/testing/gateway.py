@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from counterfoil.ledger.interface import History
+from counterfoil.protocols.mcp.names import KEY_META
 from counterfoil.testing.barriers import Barriers
 from counterfoil.testing.client import LEGACY, RawClient
 from counterfoil.testing.closing import Closing
@@ -112,7 +113,7 @@ class Gateway(Closing):
         self, tool: str, arguments: Mapping[str, Any] | None = None, *, key: str | None = None
     ) -> Call:
         """Send a call without waiting. `key` is the caller's explicit key."""
-        meta = {} if key is None else {"counterfoil/key": key}
+        meta = {} if key is None else {KEY_META: key}
         params = {"name": self._offered(tool), "arguments": dict(arguments or {}), "_meta": meta}
         return Call(self._client, self._journal, params)
 

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from counterfoil.protocols.mcp.names import OPERATION_META
+
 Claim = Literal["executed", "not_executed", "unconfirmed", "error", "nothing"]
 
 _BY_OUTCOME: dict[object, Claim] = {
@@ -54,7 +56,7 @@ def read_told(reply: dict[str, Any] | None) -> Told:
         return Told(_claim_in(text, "error"), text)
     blocks = [block for block in result.get("content") or [] if isinstance(block, dict)]
     text = "\n".join(str(block["text"]) for block in blocks if "text" in block)
-    if operation := (result.get("_meta") or {}).get("counterfoil/operation"):
+    if operation := (result.get("_meta") or {}).get(OPERATION_META):
         claim = _BY_OUTCOME.get(operation.get("outcome"), "error")
         return Told(claim, text, operation.get("id"), bool(operation.get("replayed")), result)
     return Told(

@@ -19,12 +19,14 @@ from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Channel, Listener, Reply, SourceError, StartedTask
 from counterfoil.sources.mcp import tasks
 from counterfoil.sources.mcp.connection import Connection
-from counterfoil.sources.mcp.exchange import Exchange
+from counterfoil.sources.mcp.exchange import ServerExchange
 from counterfoil.sources.mcp.replies import result_of
 
 
 class AwaitedTask(ABC):
-    def __init__(self, call: Exchange, connection: Connection, background: Background) -> None:
+    def __init__(
+        self, call: ServerExchange, connection: Connection, background: Background
+    ) -> None:
         self.request_id = call.request_id
         self.protocol_version = call.protocol_version
         self._connection = connection

@@ -12,7 +12,13 @@ from counterfoil.protocols.mcp import headers
 from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.sources.interface import Caller, Channel, Listener, Reply, SourceError
 from counterfoil.sources.mcp import chain, outbound, replies
-from counterfoil.sources.mcp.exchange import HANDSHAKES, LISTEN, AwaitedReply, Exchange, Transport
+from counterfoil.sources.mcp.exchange import (
+    HANDSHAKES,
+    LISTEN,
+    AwaitedReply,
+    ServerExchange,
+    Transport,
+)
 from counterfoil.sources.mcp.inbound import Audience, Inbound
 from counterfoil.sources.mcp.server_log import ServerLog
 from counterfoil.sources.mcp.strays import StrayErrors
@@ -64,10 +70,10 @@ class Connection:
         self.modern = self.is_gateway = False
         self.retired: SourceError | None = None
         """Why it takes no more requests. Those that are open may still be answered."""
-        self.pending: dict[RequestId | None, Exchange] = {}
+        self.pending: dict[RequestId | None, ServerExchange] = {}
         self._unheeded: set[RequestId | None] = set()
         """Requests whose late reply is no fault, such as a greeting that we gave up on."""
-        self.answered: dict[RequestId | None, Exchange] = {}
+        self.answered: dict[RequestId | None, ServerExchange] = {}
         self.task_holders: dict[str, str] = {}
         """By task id, the operation that was given it last."""
         self._ids = ids
@@ -106,8 +112,8 @@ class Connection:
 
     def prepare(
         self, method: str, params: dict[str, object], caller: Caller, listener: Listener
-    ) -> Exchange:
-        return Exchange(self, next(self._ids), method, params, caller, listener)
+    ) -> ServerExchange:
+        return ServerExchange(self, next(self._ids), method, params, caller, listener)
 
     async def ask(
         self, method: str, params: Mapping[str, object], caller: Caller, waiter: AwaitedReply
@@ -143,7 +149,7 @@ class Connection:
                 raise
         return await self.ask(method, params, caller, AwaitedReply(channel))
 
-    def send(self, exchange: Exchange) -> None:
+    def send(self, exchange: ServerExchange) -> None:
         if self.retired:
             exchange.listener.refused(self.retired, retry=True)
             return
@@ -165,7 +171,7 @@ class Connection:
         message = encode_request(exchange.request_id, exchange.method, body)
         self.transport.request(exchange, message, routing)
 
-    def cancel(self, exchange: Exchange, reason: str) -> None:
+    def cancel(self, exchange: ServerExchange, reason: str) -> None:
         if exchange.cancelled or exchange.request_id not in self.pending:
             return
         exchange.cancelled = self._strays.notified = True
@@ -173,7 +179,7 @@ class Connection:
         self.transport.cancel(exchange, encode_notification("notifications/cancelled", params))
         self._note_quiet()
 
-    def abandon(self, exchange: Exchange) -> None:
+    def abandon(self, exchange: ServerExchange) -> None:
         self.answered.pop(exchange.request_id, None)
         if self._take(exchange) and exchange.job is not None:
             exchange.job.cancel()
@@ -201,7 +207,7 @@ class Connection:
 
     # What follows is called by the transport.
 
-    def on_message(self, message: Message, origin: Exchange | None = None) -> None:
+    def on_message(self, message: Message, origin: ServerExchange | None = None) -> None:
         """`origin` is the request on whose own stream the message came."""
         if message.method is not None:
             self._inbound.receive(message.method, message, origin)
@@ -220,7 +226,7 @@ class Connection:
         elif request_id not in self._unheeded:
             self.log.warn(f"skipped a reply that no request waits for (id {message.id!r:.40})")
 
-    def on_unreadable(self, problem: Unreadable, origin: Exchange | None = None) -> None:
+    def on_unreadable(self, problem: Unreadable, origin: ServerExchange | None = None) -> None:
         exchange = None
         if problem.is_reply or problem.reason == EMPTY:  # as JavaScript writes an undefined result
             exchange = self.pending.get(_as_issued(problem.id), origin)
@@ -234,12 +240,17 @@ class Connection:
             self.log.warn("skipped output that is not JSON-RPC: ", problem.head[:200])
 
     def refuse(
-        self, exchange: Exchange, cause: SourceError, *, retry: bool, reply: Reply | None = None
+        self,
+        exchange: ServerExchange,
+        cause: SourceError,
+        *,
+        retry: bool,
+        reply: Reply | None = None,
     ) -> None:
         if self._take(exchange):
             exchange.listener.refused(cause, retry=retry, reply=reply)
 
-    def lose(self, exchange: Exchange, cause: SourceError) -> None:
+    def lose(self, exchange: ServerExchange, cause: SourceError) -> None:
         if self._take(exchange):
             exchange.listener.lost(cause)
 
@@ -257,10 +268,10 @@ class Connection:
             elif self._take(exchange):
                 exchange.listener.ended()
 
-    def _awaited(self) -> Iterator[Exchange]:
+    def _awaited(self) -> Iterator[ServerExchange]:
         return (e for e in self.pending.values() if not e.cancelled and e.method != LISTEN)
 
-    def _take(self, exchange: Exchange) -> bool:
+    def _take(self, exchange: ServerExchange) -> bool:
         if self.pending.pop(exchange.request_id, None) is None:
             return False
         if self.retired:
@@ -271,7 +282,7 @@ class Connection:
         if self.retired and not self.busy:
             self._quiet.set()
 
-    def _deliver(self, exchange: Exchange, message: Message, *, again: bool = False) -> None:
+    def _deliver(self, exchange: ServerExchange, message: Message, *, again: bool = False) -> None:
         listener, owner, is_call = exchange.listener, self.owner, exchange.method == "tools/call"
         try:
             as_task, modern_call = "task" in exchange.params, is_call and self.modern
@@ -297,12 +308,12 @@ class Connection:
         trusted = self.is_gateway and not owner.only_reads(tool)
         chain.report(reply, listener, self.log.name, trusted=trusted)
 
-    def _give_up(self, exchange: Exchange) -> None:
+    def _give_up(self, exchange: ServerExchange) -> None:
         if self._take(exchange):
             self._remember(exchange)
             exchange.listener.lost(self.error("answered with an error that has no id"))
 
-    def _remember(self, exchange: Exchange) -> None:
+    def _remember(self, exchange: ServerExchange) -> None:
         exchange.params = {}
         _keep_latest(self.answered, exchange.request_id, exchange, REMEMBERED)
 

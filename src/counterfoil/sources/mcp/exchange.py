@@ -15,7 +15,7 @@ class UnauthorizedError(SourceError):
     """The server turned our credentials away, or there were none to send."""
 
 
-class Exchange:
+class ServerExchange:
     """A request from before it is sent until its last reply. For a tool call, the `Attempt`."""
 
     __slots__ = (
@@ -87,11 +87,11 @@ class Sender(Protocol):
 
     version: str | None
 
-    def send(self, exchange: Exchange) -> None: ...
+    def send(self, exchange: ServerExchange) -> None: ...
 
-    def cancel(self, exchange: Exchange, reason: str) -> None: ...
+    def cancel(self, exchange: ServerExchange, reason: str) -> None: ...
 
-    def abandon(self, exchange: Exchange) -> None: ...
+    def abandon(self, exchange: ServerExchange) -> None: ...
 
 
 class Transport(Protocol):
@@ -113,12 +113,14 @@ class Transport(Protocol):
     async def begin_session(self, initialized: bytes) -> None:
         """Send the notification that completes a legacy handshake."""
 
-    def request(self, exchange: Exchange, message: bytes, headers: Mapping[str, str]) -> None: ...
+    def request(
+        self, exchange: ServerExchange, message: bytes, headers: Mapping[str, str]
+    ) -> None: ...
 
     def post(self, message: bytes) -> None:
         """Send a notification or a reply, as well as can be done."""
 
-    def cancel(self, exchange: Exchange, notification: bytes) -> None: ...
+    def cancel(self, exchange: ServerExchange, notification: bytes) -> None: ...
 
     async def close(self) -> None: ...
 

@@ -15,7 +15,7 @@ from counterfoil.sources.interface import Reply, SourceError
 from counterfoil.sources.mcp.access import Access
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.endpoints import HttpEndpoint
-from counterfoil.sources.mcp.exchange import HANDSHAKES, Exchange, UnauthorizedError
+from counterfoil.sources.mcp.exchange import HANDSHAKES, ServerExchange, UnauthorizedError
 from counterfoil.sources.mcp.rejections import Rejection, reply_in
 from counterfoil.wire import messages
 from counterfoil.wire.http import HttpClient, HttpError, Response
@@ -61,13 +61,13 @@ class HttpTransport(ABC):
     async def make_ready(self) -> None:
         await self._access.make_ready()
 
-    def request(self, exchange: Exchange, message: bytes, headers: Mapping[str, str]) -> None:
+    def request(self, exchange: ServerExchange, message: bytes, headers: Mapping[str, str]) -> None:
         exchange.job = self._streams.start(self._carry(exchange, message, headers))
 
     def post(self, message: bytes) -> None:
         self._notices.start(self._post(message))
 
-    def cancel(self, exchange: Exchange, notification: bytes) -> None:
+    def cancel(self, exchange: ServerExchange, notification: bytes) -> None:
         connection = self._connection
         if exchange.sent and not connection.modern:
             self.post(notification)
@@ -98,7 +98,7 @@ class HttpTransport(ABC):
     async def _end_session(self) -> None: ...
 
     @abstractmethod
-    async def _accepted(self, exchange: Exchange, response: Response) -> None:
+    async def _accepted(self, exchange: ServerExchange, response: Response) -> None:
         """Read the response to a request that the server took."""
 
     async def _send(
@@ -106,7 +106,7 @@ class HttpTransport(ABC):
         method: str,
         headers: Mapping[str, str],
         body: bytes | None = None,
-        exchange: Exchange | None = None,
+        exchange: ServerExchange | None = None,
     ) -> tuple[Response, Headers]:
         """Send one request. Also gives the provider's headers that it carried."""
         granted = await self._access.grant()
@@ -156,7 +156,9 @@ class HttpTransport(ABC):
                 with await self._send_harmless("POST", POSTING, message) as response:
                     await response.finish()
 
-    async def _carry(self, exchange: Exchange, message: bytes, headers: Mapping[str, str]) -> None:
+    async def _carry(
+        self, exchange: ServerExchange, message: bytes, headers: Mapping[str, str]
+    ) -> None:
         connection = self._connection
         try:
             await self._exchange(exchange, message, {**POSTING, **headers})
@@ -173,7 +175,7 @@ class HttpTransport(ABC):
                 raise
 
     async def _exchange(
-        self, exchange: Exchange, message: bytes, headers: Mapping[str, str]
+        self, exchange: ServerExchange, message: bytes, headers: Mapping[str, str]
     ) -> None:
         for redirects_left in range(MAX_REDIRECTS, -1, -1):
             response, granted = await self._send("POST", headers, message, exchange)
@@ -186,7 +188,7 @@ class HttpTransport(ABC):
                     await self._rejected(exchange, response, granted)
             return
 
-    def _broke(self, exchange: Exchange, error: HttpError) -> None:
+    def _broke(self, exchange: ServerExchange, error: HttpError) -> None:
         connection = self._connection
         if error.sent:
             connection.lose(exchange, connection.error(f"did not reply: {error}"))
@@ -210,7 +212,9 @@ class HttpTransport(ABC):
             return SourceError(f"{error}, too many requests. Try again {when}")
         return error
 
-    async def _rejected(self, exchange: Exchange, response: Response, granted: Headers) -> None:
+    async def _rejected(
+        self, exchange: ServerExchange, response: Response, granted: Headers
+    ) -> None:
         connection = self._connection
         rejection = Rejection(response, await _body_of(response))
         status, error = rejection.status, rejection.message
@@ -245,7 +249,9 @@ class HttpTransport(ABC):
             said = connection.log.redact(rejection.words)[:300]
             connection.lose(exchange, SourceError(str(cause), hint=said or None))
 
-    async def _unauthorized(self, exchange: Exchange, response: Response, granted: Headers) -> None:
+    async def _unauthorized(
+        self, exchange: ServerExchange, response: Response, granted: Headers
+    ) -> None:
         cause, retry = self._status_error(response), False
         exchange.sent = False  # so that a Stop during the renewal still finds it unrun
         try:
@@ -274,7 +280,7 @@ class HttpTransport(ABC):
             self._connection.retire(self._connection.error(SESSION_GONE))
         return gone
 
-    def _receive(self, data: bytes | Unreadable, origin: Exchange | None) -> None:
+    def _receive(self, data: bytes | Unreadable, origin: ServerExchange | None) -> None:
         decoded = messages.decode(as_utf8(data)) if isinstance(data, bytes) else data
         for item in decoded if isinstance(decoded, list) else (decoded,):
             try:

@@ -12,7 +12,7 @@ from counterfoil.errors import CounterfoilError
 from counterfoil.protocols.mcp import names
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Channel, SourceError
-from counterfoil.sources.mcp.exchange import LISTEN, Exchange
+from counterfoil.sources.mcp.exchange import LISTEN, ServerExchange
 from counterfoil.sources.mcp.server_log import ServerLog
 from counterfoil.wire import messages
 from counterfoil.wire.messages import Message, RequestId, RpcError
@@ -41,15 +41,15 @@ class Receiver(Protocol):
 
     log: ServerLog
     modern: bool
-    pending: dict[RequestId | None, Exchange]
-    answered: dict[RequestId | None, Exchange]
+    pending: dict[RequestId | None, ServerExchange]
+    answered: dict[RequestId | None, ServerExchange]
 
     @property
     def owner(self) -> Audience | None: ...
 
     def post(self, message: bytes) -> None: ...
 
-    def lose(self, exchange: Exchange, cause: SourceError) -> None: ...
+    def lose(self, exchange: ServerExchange, cause: SourceError) -> None: ...
 
 
 class Inbound:
@@ -62,7 +62,7 @@ class Inbound:
     def has_questions(self) -> bool:
         return bool(self._questions)
 
-    def receive(self, method: str, message: Message, origin: Exchange | None) -> None:
+    def receive(self, method: str, message: Message, origin: ServerExchange | None) -> None:
         params = bytes(message.params)
         if params in (b"", b"null"):
             params = b"{}"
@@ -77,7 +77,7 @@ class Inbound:
     def close(self) -> None:
         self._background.cancel()
 
-    def _on_notification(self, method: str, params: bytes, origin: Exchange | None) -> None:
+    def _on_notification(self, method: str, params: bytes, origin: ServerExchange | None) -> None:
         if method == "notifications/progress":
             self._on_progress(method, rawjson.members(params))
             return
@@ -119,7 +119,7 @@ class Inbound:
         elif (listen := connection.pending.get(request_id)) and listen.method == LISTEN:
             connection.lose(listen, connection.log.error("ended the subscription"))
 
-    def _call_behind(self, origin: Exchange | None) -> Exchange | None:
+    def _call_behind(self, origin: ServerExchange | None) -> ServerExchange | None:
         """The call that a server's message is about. On stdio and legacy SSE nothing names it,
         so take the newest, and prefer one whose caller is not already answering a question."""
         if origin is not None:
@@ -134,7 +134,7 @@ class Inbound:
         return chosen
 
     def _on_request(
-        self, request_id: RequestId, method: str, params: bytes, origin: Exchange | None
+        self, request_id: RequestId, method: str, params: bytes, origin: ServerExchange | None
     ) -> None:
         post = self._connection.post
         if method == "ping":
@@ -153,7 +153,7 @@ class Inbound:
             call.questions += 1
         task.add_done_callback(lambda _: self._forget(request_id, call))
 
-    def _forget(self, request_id: RequestId, call: Exchange | None) -> None:
+    def _forget(self, request_id: RequestId, call: ServerExchange | None) -> None:
         self._questions.pop(request_id, None)
         if call is not None:
             call.questions -= 1

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 
 from counterfoil.sources.interface import SourceError
-from counterfoil.sources.mcp.exchange import Exchange
+from counterfoil.sources.mcp.exchange import ServerExchange
 from counterfoil.sources.mcp.http_base import LISTENING, MAX_REDIRECTS, HttpTransport
 from counterfoil.wire.http import HttpError, Response
 from counterfoil.wire.sse import EventParser
@@ -33,7 +33,7 @@ class LegacySseTransport(HttpTransport):
     async def _end_session(self) -> None:
         """Closing the stream is what ends it."""
 
-    async def _accepted(self, exchange: Exchange, response: Response) -> None:
+    async def _accepted(self, exchange: ServerExchange, response: Response) -> None:
         await response.finish()
 
     async def _open(self) -> Response:

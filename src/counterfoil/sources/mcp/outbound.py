@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 
 from counterfoil import rawjson
 from counterfoil.protocols.mcp import headers, requests
-from counterfoil.sources.mcp.exchange import Exchange
+from counterfoil.sources.mcp.exchange import ServerExchange
 
 
 def params_for_server(
-    exchange: Exchange, modern_version: str | None, log_level: str | None
+    exchange: ServerExchange, modern_version: str | None, log_level: str | None
 ) -> dict[str, object]:
     """`modern_version` is None on a legacy connection. Raises ValueError for a bad `_meta`."""
     params = exchange.params
@@ -26,7 +26,7 @@ def params_for_server(
 
 
 def routing_headers(
-    exchange: Exchange, mirrors_of: Callable[[str], headers.Mirrors] | None
+    exchange: ServerExchange, mirrors_of: Callable[[str], headers.Mirrors] | None
 ) -> Mapping[str, str]:
     name = exchange.params.get(headers.NAMED_BY.get(exchange.method, ""))
     if isinstance(name, rawjson.Raw):

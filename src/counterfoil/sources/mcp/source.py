@@ -27,7 +27,7 @@ from counterfoil.sources.mcp import chain, tasks
 from counterfoil.sources.mcp.awaited import LegacyTask, ModernTask
 from counterfoil.sources.mcp.dialer import Dialer
 from counterfoil.sources.mcp.endpoints import Endpoint, StdioEndpoint
-from counterfoil.sources.mcp.exchange import AwaitedReply, Exchange
+from counterfoil.sources.mcp.exchange import AwaitedReply, ServerExchange
 from counterfoil.sources.mcp.link import RunningServer
 from counterfoil.sources.mcp.pool import Pool
 from counterfoil.sources.mcp.status import Description, Health
@@ -124,7 +124,9 @@ class McpSource:
         caller = request.caller
         link = self._pool.find(caller)
         if link is None or (connection := link.connection) is None:
-            return Exchange(None, next(self._dialer.ids), "tools/call", params, caller, listener)
+            return ServerExchange(
+                None, next(self._dialer.ids), "tools/call", params, caller, listener
+            )
         link.used_at = time.monotonic()
         if connection.is_gateway and (key := chain.key_for(request)):
             params = chain.with_key(params, key)

@@ -7,7 +7,7 @@ from counterfoil.rawjson import as_utf8
 from counterfoil.sources.interface import SourceError
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.endpoints import StdioEndpoint
-from counterfoil.sources.mcp.exchange import Exchange
+from counterfoil.sources.mcp.exchange import ServerExchange
 from counterfoil.wire.children import Child, ChildHandle, SpawnError
 from counterfoil.wire.framing import Lines
 from counterfoil.wire.messages import MAX_MESSAGE_BYTES, MAX_SERVER_MESSAGE_BYTES, Unreadable
@@ -64,7 +64,7 @@ class StdioTransport:
     async def begin_session(self, initialized: bytes) -> None:
         self.post(initialized)
 
-    def request(self, exchange: Exchange, message: bytes, headers: Mapping[str, str]) -> None:
+    def request(self, exchange: ServerExchange, message: bytes, headers: Mapping[str, str]) -> None:
         connection = self._connection
         if self._is_stuck():
             connection.refuse(exchange, connection.error("is not reading its input"), retry=False)
@@ -77,7 +77,7 @@ class StdioTransport:
         if not self._is_stuck():
             self._peer.send(message)
 
-    def cancel(self, exchange: Exchange, notification: bytes) -> None:
+    def cancel(self, exchange: ServerExchange, notification: bytes) -> None:
         self._peer.send(notification)
 
     async def close(self) -> None:

@@ -6,7 +6,7 @@ A server sends one when it cannot read a message, and then never answers that me
 import asyncio
 from collections.abc import Callable, Iterable
 
-from counterfoil.sources.mcp.exchange import Exchange
+from counterfoil.sources.mcp.exchange import ServerExchange
 
 GRACE_SECONDS = 1.0
 """The error may be about something else, so the request's own reply gets this long to follow."""
@@ -14,14 +14,16 @@ GRACE_SECONDS = 1.0
 
 class StrayErrors:
     def __init__(
-        self, awaited: Callable[[], Iterable[Exchange]], give_up: Callable[[Exchange], None]
+        self,
+        awaited: Callable[[], Iterable[ServerExchange]],
+        give_up: Callable[[ServerExchange], None],
     ) -> None:
         self.notified = False
         """We have sent a notification since the last reply. Some servers answer those too."""
         self._awaited = awaited
         self._give_up = give_up
         self._errors = 0
-        self._suspects: set[Exchange] = set()
+        self._suspects: set[ServerExchange] = set()
 
     def add(self) -> None:
         if self.notified:

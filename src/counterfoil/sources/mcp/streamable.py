@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from counterfoil.protocols.mcp import headers
 from counterfoil.sources.interface import SourceError
-from counterfoil.sources.mcp.exchange import Exchange
+from counterfoil.sources.mcp.exchange import ServerExchange
 from counterfoil.sources.mcp.http_base import LISTENING, SESSION_GONE, HttpTransport
 from counterfoil.sources.mcp.rejections import Rejection
 from counterfoil.wire.http import HttpError, Response
@@ -46,7 +46,7 @@ class StreamableTransport(HttpTransport):
             with (await self._send("DELETE", {}))[0] as response:
                 await response.finish()
 
-    async def _accepted(self, exchange: Exchange, response: Response) -> None:
+    async def _accepted(self, exchange: ServerExchange, response: Response) -> None:
         connection = self._connection
         if exchange.method == "initialize":
             self._session = response.headers.get(headers.SESSION)
@@ -64,11 +64,11 @@ class StreamableTransport(HttpTransport):
         if self._is_open(exchange):
             connection.lose(exchange, connection.error(what))
 
-    def _is_open(self, exchange: Exchange | None) -> bool:
+    def _is_open(self, exchange: ServerExchange | None) -> bool:
         return exchange is None or exchange.request_id in self._connection.pending
 
     async def _read_events(
-        self, response: Response, parser: EventParser, exchange: Exchange | None
+        self, response: Response, parser: EventParser, exchange: ServerExchange | None
     ) -> None:
         with contextlib.suppress(HttpError):
             while chunk := await response.chunk():
@@ -84,7 +84,7 @@ class StreamableTransport(HttpTransport):
         position = {"Last-Event-ID": parser.last_id} if parser.last_id else {}
         return await self._send_harmless("GET", {**LISTENING, **position})
 
-    async def _resume(self, exchange: Exchange, parser: EventParser) -> None:
+    async def _resume(self, exchange: ServerExchange, parser: EventParser) -> None:
         fruitless = 0
         while self._is_open(exchange) and parser.last_id and not self._connection.modern:
             if fruitless == FRUITLESS_RESUMPTIONS:
