@@ -146,6 +146,12 @@ def test_cases_inherit_from_their_tool_and_the_first_that_holds_applies():
         ("python('[(1, {2: None}), b\"a\"]')", [[1, {"2": None}], "a"]),
         ("[python('__import__(1)'), json('{'), seconds('soon')]", [None] * 3),
         ("[seconds('1970-01-01 00:01:00 UTC'), seconds('1970-01-01 00:01:00 XYZ')]", [60, None]),
+        ('yaml(`"a: on\\n---\\n- 2026-01-31"`)', [{"a": "on"}, ["2026-01-31"]]),
+        ("[yaml('[&a b, *a]'), yaml('{'), yaml('!!python/name:id')]", [None] * 3),
+        (
+            "[within(`[{}]`, `[{}]`), within(`[{}]`, `[{}, {}]`), within(`{}`, '')]",
+            [True, False, False],
+        ),
         ("iso(seconds('2026-03-01T11:00:00.9+01:00'))", "2026-03-01T10:00:00Z"),
         (
             "[cut('aé', `2`), unescape('it&#39;s'), lower('A'), replace('ab', 'b', 'c')]",

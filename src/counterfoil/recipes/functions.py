@@ -2,9 +2,11 @@
 
 import ast
 import html
+import json
 from calendar import timegm
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import lru_cache
 from time import mktime, strptime
 from typing import Any
 
@@ -19,6 +21,9 @@ _TEXT_OR_NULL: Any = {"types": ["string", "null"]}
 _NUMBER_OR_NULL: Any = {"types": ["number", "null"]}
 _LIST_OR_NULL: Any = {"types": ["array", "null"]}
 _OBJECT_OR_NULL: Any = {"types": ["object", "null"]}
+
+# The parser runs on the event loop and cannot be interrupted.
+MAX_YAML_CHARACTERS = 50_000
 
 TAKE_A_PATTERN = ("matches", "extract", "replace")
 """Their second argument is a regular expression."""
@@ -82,6 +87,22 @@ class RecipeFunctions(Functions):
         except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
             return None
 
+    @signature(_TEXT_OR_NULL)
+    def _func_yaml(self, text: str | None) -> Any:
+        return _documents(text) if text and len(text) <= MAX_YAML_CHARACTERS else None
+
+    @signature(_ANY, _ANY)
+    def _func_within(self, part: Any, whole: Any) -> bool:
+        self._seconds_left()
+        if isinstance(part, dict):
+            return isinstance(whole, dict) and all(
+                self._func_within(member, whole.get(name)) for name, member in part.items()
+            )
+        if isinstance(part, list):
+            same_length = isinstance(whole, list) and len(part) == len(whole)
+            return same_length and all(map(self._func_within, part, whole))
+        return bool(part == whole)
+
     @signature(_ANY)
     def _func_plain(self, value: Any) -> Any:
         return _plain(value)
@@ -124,6 +145,24 @@ class RecipeFunctions(Functions):
 def is_true(value: Any) -> bool:
     """Truth as JMESPath has it: 0 is true, and what is empty is false."""
     return not (value is None or value is False or value in ("", [], {}))
+
+
+@lru_cache(maxsize=8)
+def _documents(text: str) -> Any:
+    """Cached, as the parser is slow and several keys of one lookup read the same text."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+    from ruamel.yaml.events import AliasEvent
+
+    parser = YAML(typ="safe", pure=True)
+    try:
+        # A few aliases can stand for billions of values.
+        if "*" in text and any(isinstance(event, AliasEvent) for event in parser.parse(text)):
+            return None
+        documents = [each for each in parser.load_all(text) if each is not None]
+        return json.loads(json.dumps(documents, default=str))
+    except (YAMLError, ValueError, TypeError, RecursionError):
+        return None
 
 
 def _seconds_in_a_named_zone(text: str) -> int | None:

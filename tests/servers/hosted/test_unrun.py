@@ -1,0 +1,395 @@
+"""Recipes whose servers the tests cannot run. Their replies are written here, not recorded.
+
+Each row is a call, and what its read answers before and after the call took effect.
+"""
+
+import json
+
+import pytest
+
+from counterfoil.recipes import shelf
+from counterfoil.recipes.answers import ServerReply
+from counterfoil.recipes.errors import ReadError
+from counterfoil.recipes.search import Search
+
+SENT, ESCAPED = "it's on fire & hot", "it&#39;s on fire &amp; hot"
+
+
+class Result(dict):
+    """A whole MCP result. Anything else is the text or JSON of one."""
+
+
+class ByRead(list):
+    """An answer for each of a call's reads."""
+
+
+def error(text):
+    return Result(isError=True, content=[{"type": "text", "text": text}])
+
+
+def file(text):
+    return Result(content=[{"type": "resource", "resource": {"text": text}}])
+
+
+def reply(answer):
+    text = answer if isinstance(answer, str) else json.dumps(answer)
+    plain = {"content": [{"type": "text", "text": text}]}
+    return ServerReply(answer if isinstance(answer, Result) else plain)
+
+
+def added(record, wrap=lambda records: records):
+    return wrap([]), wrap([record])
+
+
+def changed(thing, **change):
+    return thing, thing | change
+
+
+def under(name, **more):
+    return lambda records: {name: records, **more}
+
+
+def threads(comments, *, resolved=False):
+    first = {"html_url": "pull/1#discussion_r7", "body": "Why?"}
+    return {
+        "review_threads": [{"id": "T", "is_resolved": resolved, "comments": [first, *comments]}]
+    }
+
+
+def read(text):
+    return f"[Reading 1 lines from start (total: 1 lines, 0 remaining)]\n\n{text}"
+
+
+THING = {"id": 5, "number": 5, "title": ESCAPED, "body": ESCAPED, "html_url": "u", "path": "a"}
+OLD = {"id": 1, "number": 1, "title": "Old", "state": "open", "draft": True, "labels": ["a"]}
+TEXTS, BRANCH = {"title": SENT, "body": SENT}, {"branch": "main", "path": "a"}
+NO_FILE = error("Failed to get file contents. The path does not point to a file or directory")
+NOT_FOUND = error("failed to list commits: GET https://github.example/x: 404 Not Found []")
+PENDING = [{"id": 5, "state": "PENDING"}]
+GITHUB = [
+    ("issue_write", {"method": "create", **TEXTS}, *added(THING, under("issues"))),
+    (
+        "issue_write",
+        {"method": "update", "state": "closed", "labels": ["Fire"], "assignees": ["Ada"]},
+        *changed(OLD, state="closed", labels=["fire"], assignees=["ada"]),
+    ),
+    ("create_issue", TEXTS, *added(THING, under("issues"))),
+    ("update_issue_title", TEXTS, *changed(OLD, title=ESCAPED)),
+    ("update_issue_body", TEXTS, *changed(OLD, body=ESCAPED)),
+    ("update_issue_state", {"state": "closed"}, *changed(OLD, state="closed")),
+    ("update_issue_type", {"issue_type": "fire"}, *changed(OLD, issue_type="fire")),
+    ("update_issue_labels", {"labels": [{"name": "fire"}]}, *changed(OLD, labels=["fire"])),
+    ("update_issue_assignees", {"assignees": ["fire"]}, *changed(OLD, assignees=["fire"])),
+    ("add_issue_comment", TEXTS, *added(THING)),
+    ("sub_issue_write", {"method": "remove", "sub_issue_id": 5}, [THING], []),
+    ("add_sub_issue", {"sub_issue_id": 5}, *added(THING)),
+    ("remove_sub_issue", {"sub_issue_id": 5}, [THING], []),
+    ("reprioritize_sub_issue", {"sub_issue_id": 5, "after_id": 1}, [THING, OLD], [OLD, THING]),
+    (
+        "issue_dependency_write",
+        {"method": "add", "type": "blocking", "related_issue_number": 5},
+        *added({"number": 5, "repository": "Ada/app"}, under("issues")),
+    ),
+    (
+        "label_write",
+        {"method": "create", "name": "fire", "color": "FF0000"},
+        error("label 'fire' not found in ada/app"),
+        {"name": "fire", "color": "ff0000", "description": ""},
+    ),
+    ("create_pull_request", {"head": "ada:b", **TEXTS}, *added(THING | {"head": {"ref": "b"}})),
+    (
+        "update_pull_request",
+        {"title": SENT, "draft": False},
+        *changed(OLD, title=ESCAPED, draft=False),
+    ),
+    ("update_pull_request_title", TEXTS, *changed(OLD, title=ESCAPED)),
+    ("update_pull_request_body", TEXTS, *changed(OLD, body=ESCAPED)),
+    ("update_pull_request_state", {"state": "closed"}, *changed(OLD, state="closed")),
+    ("update_pull_request_draft_state", {"draft": False}, *changed(OLD, draft=False)),
+    (
+        "request_pull_request_reviewers",
+        {"reviewers": ["fire"]},
+        *changed(OLD, requested_reviewers=["fire"]),
+    ),
+    ("merge_pull_request", {}, *changed(OLD, merged=True)),
+    (
+        "pull_request_review_write",
+        {"method": "create", "event": "APPROVE", **TEXTS},
+        *added(THING | {"state": "APPROVED"}),
+    ),
+    (
+        "pull_request_review_write",
+        {"method": "resolve_thread", "threadId": "T"},
+        threads([]),
+        threads([], resolved=True),
+    ),
+    ("create_pull_request_review", {}, [], PENDING),
+    (
+        "submit_pending_pull_request_review",
+        {"event": "COMMENT", **TEXTS},
+        PENDING,
+        [THING | {"state": "COMMENTED"}],
+    ),
+    ("delete_pending_pull_request_review", {}, PENDING, []),
+    ("add_comment_to_pending_review", {"path": "a", **TEXTS}, *added(THING, threads)),
+    ("add_pull_request_review_comment", {"path": "a", **TEXTS}, *added(THING, threads)),
+    (
+        "add_reply_to_pull_request_comment",
+        {"commentId": 7, "pullNumber": 1, **TEXTS},
+        *added(THING, threads),
+    ),
+    ("create_or_update_file", {"content": SENT, **BRANCH}, NO_FILE, file(SENT)),
+    ("delete_file", BRANCH, file("Old"), NO_FILE),
+    (
+        "push_files",
+        {"message": "Fix", "files": [{"path": "a", "content": SENT}], **BRANCH},
+        ByRead([[], file("Old")]),
+        ByRead([[{"sha": "c", "commit": {"message": "Fix"}}], file(SENT)]),
+    ),
+    ("create_branch", BRANCH, NOT_FOUND, [{"sha": "c"}]),
+    ("create_repository", {"organization": "o", "name": "app"}, NOT_FOUND, []),
+    ("fork_repository", {"organization": "o"}, NOT_FOUND, [{"name": "main"}]),
+    ("star_repository", {}, *added({"id": 5, "full_name": "Ada/app"})),
+    ("unstar_repository", {}, [{"id": 5, "full_name": "Ada/app"}], []),
+    (
+        "create_gist",
+        {"filename": "fire"},
+        *added({"id": 5, "files": {"fire": {}}, "public": False}),
+    ),
+    (
+        "update_gist",
+        {"filename": "a", "content": SENT},
+        *changed({"files": {"b": {}}}, files={"a": {"filename": "a", "content": SENT}}),
+    ),
+    (
+        "discussion_comment_write",
+        {"method": "add", "discussionNumber": 1, **TEXTS},
+        *added(THING, under("comments")),
+    ),
+    (
+        "actions_run_trigger",
+        {"method": "rerun_failed_jobs"},
+        {"run_attempt": 1},
+        {"run_attempt": 2},
+    ),
+    (
+        "projects_write",
+        {"method": "create_project_status_update", **TEXTS},
+        *added(THING, under("statusUpdates")),
+    ),
+    (
+        "projects_write",
+        {"method": "create_project_view", "name": "fire"},
+        *added({"id": 5, "name": "fire"}, under("views")),
+    ),
+    (
+        "projects_write",
+        {"method": "delete_project_view", "view_id": 5},
+        {"views": [THING]},
+        {"views": []},
+    ),
+]
+
+WHOLE, NAMED, BODY = under("things", hasNextPage=False), {"id": "5", "name": "fire"}, {"body": SENT}
+CUT = {
+    "id": "5",
+    "title": "A",
+    "description": "* On fire… (truncated, use `get_issue` for full description)",
+}
+LINEAR = [
+    ("save_issue", {"title": "A", "description": "- On fire, help"}, *added(CUT, WHOLE)),
+    (
+        "save_issue",
+        {"id": "1", "state": "on fire", "priority": 0},
+        *changed(OLD, status="On fire", priority={"value": 0}),
+    ),
+    ("save_comment", {"issueId": "1", **BODY}, *added(NAMED | BODY, WHOLE)),
+    (
+        "save_comment",
+        {"issueId": "1", "id": "5", **BODY},
+        {"comments": [NAMED]},
+        {"comments": [NAMED | BODY]},
+    ),
+    ("save_document", {"title": SENT}, *added({"id": "5", "title": SENT}, WHOLE)),
+    ("save_document", {"id": "1", "content": SENT}, *changed(OLD, content=SENT)),
+    ("save_project", {"name": "fire"}, *added(NAMED, WHOLE)),
+    ("save_project", NAMED, *changed(OLD, name="fire")),
+    ("save_milestone", {"name": "fire"}, *added(NAMED, under("milestones"))),
+    ("save_milestone", NAMED, *changed(OLD, name="fire")),
+    ("save_status_update", BODY, *added(NAMED | BODY, WHOLE)),
+    ("save_status_update", {"id": "1", **BODY}, *changed(OLD, **BODY)),
+    ("create_issue_label", {"name": "fire"}, *added(NAMED, under("labels", hasNextPage=False))),
+    (
+        "create_attachment",
+        {"title": SENT},
+        *added({"id": "5", "title": SENT}, under("attachments")),
+    ),
+]
+
+
+def posted(collection, shown=None, **sent):
+    call = {"stripe_api_operation_id": f"Post{collection}", "parameters": sent}
+    return ("stripe_api_write", call, *added({"id": "x", **sent, **(shown or {})}, under("data")))
+
+
+REFUND = {"payment_intent": "pi_fire"}
+STRIPE = [
+    (
+        "create_refund",
+        REFUND | {"amount": 5},
+        *added({"id": "re", "amount": 5, **REFUND}, under("data")),
+    ),
+    (
+        "create_refund",
+        REFUND,
+        ByRead([{"data": []}, {"data": [{"refunded": False}]}]),
+        ByRead([{"data": [{"id": "re", **REFUND}]}, {"data": [{"refunded": True}]}]),
+    ),
+    posted("Refunds", charge="ch_fire", amount=5),
+    posted("Customers", email="fire@example.com", metadata={"floor": "2"}),
+    posted("Invoices", {"object": "invoice", "billing_reason": "manual"}, customer="cus_fire"),
+    posted("Products", name="On fire"),
+]
+
+MAP = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": "fire"}}
+STORED, NO_OBJECT = (
+    MAP | {"metadata": {"name": "a", "resourceVersion": "7"}},
+    error('{"status": "not_found"}'),
+)
+OBJECT = {"resourceType": "configmap", "name": "a"}
+KUBECTL = [
+    ("kubectl_apply", {"manifest": json.dumps(MAP)}, NO_OBJECT, STORED),
+    ("kubectl_create", OBJECT, NO_OBJECT, STORED | {"data": {}}),
+    ("kubectl_delete", OBJECT, STORED, NO_OBJECT),
+    (
+        "kubectl_patch",
+        OBJECT | {"patchData": {"data": {"a": "fire"}}},
+        STORED | {"data": {}},
+        STORED,
+    ),
+    (
+        "kubectl_scale",
+        {"name": "a", "replicas": 0},
+        *changed(STORED | {"data": {}}, spec={"replicas": 0}),
+    ),
+]
+
+NO_PATH = error("Error: ENOENT: no such file or directory")
+SHELL = [
+    ("write_file", {"path": "a", "content": f"{SENT}\n"}, NO_PATH, read(SENT)),
+    (
+        "write_file",
+        {"path": "a", "content": SENT, "mode": "append"},
+        read("Old"),
+        read(f"Old{SENT}"),
+    ),
+    (
+        "edit_block",
+        {"file_path": "a", "old_string": "Old", "new_string": SENT},
+        read("Old"),
+        read(SENT),
+    ),
+    ("create_directory", {"path": "a"}, NO_PATH, "isDirectory: true"),
+    (
+        "move_file",
+        {"source": "a", "destination": "b"},
+        ByRead([NO_PATH, "isDirectory: false"]),
+        ByRead(["isDirectory: false", NO_PATH]),
+    ),
+]
+
+ROWS = {"github": GITHUB, "linear": LINEAR, "stripe": STRIPE, "kubectl": KUBECTL, "shell": SHELL}
+EVERY_ROW = [pytest.param(name, *row, id=f"{name} {row[0]}") for name in ROWS for row in ROWS[name]]
+
+
+def rule_for(name, tool, arguments):
+    return next(rule for rule in shelf.shipped(name).rules(tool) if rule.applies_to(arguments))
+
+
+def verdict(name, tool, arguments, before, after):
+    arguments = {"owner": "ada", "repo": "app", **arguments} if name == "github" else arguments
+    rule = rule_for(name, tool, arguments)
+    search = Search(rule, rule.lookup, arguments)
+
+    def replies(answer):
+        return [*map(reply, answer if isinstance(answer, ByRead) else [answer] * len(search.reads))]
+
+    try:
+        return search.judge(replies(after), search.note(replies(before))).verdict
+    except ReadError:
+        return "open"
+
+
+@pytest.mark.parametrize(("name", "tool", "arguments", "before", "after"), EVERY_ROW)
+def test_a_call_is_found_only_by_its_own_new_effect(name, tool, arguments, before, after):
+    assert verdict(name, tool, arguments, before, after) == "found"
+    unproved = [(before, before), (after, after)]
+    for failure in (error("502 Bad Gateway"), {"message": "Try again"}):
+        unproved += [(failure, after), (before, failure)]
+    for pair in unproved:
+        assert verdict(name, tool, arguments, *pair) == "open", pair
+    other = json.loads(json.dumps(arguments).replace("fire", "ice"))
+    if other != arguments:
+        assert verdict(name, tool, other, before, after) == "open"
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_each_tool_has_a_row_or_says_why_it_has_no_lookup(name):
+    recipe = shelf.shipped(name)
+    assert all(rule.lookup or rule.why for tool in recipe.tools for rule in recipe.rules(tool))
+    looked_up = {tool for tool in recipe.tools if any(rule.lookup for rule in recipe.rules(tool))}
+    assert {tool.rstrip("*") for tool in looked_up} == {row[0] for row in ROWS[name]}
+
+
+def test_a_twin_that_moves_up_from_a_second_page_is_not_ours():
+    page = [{"id": number, "body": "Old"} for number in range(10, 110)]
+    twin = {"id": 200, "body": ESCAPED}
+    assert verdict("github", "add_issue_comment", TEXTS, page, [*page[1:], twin]) == "open"
+    before, after = added(NAMED | BODY, under("comments", hasNextPage=True))
+    assert verdict("linear", "save_comment", {"issueId": "1", **BODY}, before, after) == "open"
+
+
+POST = "POST https://github.example/repos/ada/app/issues"
+
+
+@pytest.mark.parametrize(
+    ("name", "tool", "answer", "reading"),
+    [
+        (
+            "github",
+            "create_issue",
+            error(f"failed to create issue: {POST}: 410 Disabled []"),
+            "failed",
+        ),
+        (
+            "github",
+            "create_issue",
+            error("failed to create issue: Validation Failed\ntimeout"),
+            "failed",
+        ),
+        ("github", "create_issue", error("missing required parameter: title"), "failed"),
+        ("github", "create_issue", error(f"failed to create issue: {POST}: 502  []"), "unknown"),
+        ("github", "create_issue", error('failed to create issue: Post "u": EOF'), "unknown"),
+        (
+            "github",
+            "create_pull_request",
+            error("failed to create pull request: Validation Failed"),
+            "failed",
+        ),
+        (
+            "github",
+            "create_pull_request",
+            error(f"failed to request reviewers: {POST}: 403 No []"),
+            "unknown",
+        ),
+        ("shell", "start_process", "Process started with PID 7\nError: timeout", "succeeded"),
+        (
+            "playwright",
+            "browser_click",
+            error("### Error\nError: Ref e9 not found in the current page snapshot."),
+            "failed",
+        ),
+    ],
+)
+def test_a_reply_is_read(name, tool, answer, reading):
+    assert rule_for(name, tool, {}).read_reply({}, reply(answer)) == reading
