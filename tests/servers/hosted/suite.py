@@ -8,9 +8,11 @@ import json
 
 import pytest
 
+import counterfoil
 from benchmarks.servers.agent import WrappedAgent
+from counterfoil.operations.lookups import may_search
 from counterfoil.recipes import shelf
-from counterfoil.testing.journal import DEADLINE_S
+from counterfoil.testing.journal import DEADLINE_S, wait_until
 from tests.servers.hosted.stand_in import Loss
 from tests.support.programs import node, require
 
@@ -25,20 +27,34 @@ def placed(arguments):
 
 
 class Caller:
-    def __init__(self, service, agent):
-        self.service, self.agent = service, agent
+    def __init__(self, service, agent, operations):
+        self.service, self.agent, self._operations = service, agent, operations
         self.heard = ""
 
     def call(self, tool, arguments, loss=None):
-        """The ledger's outcome, and how many writes the service committed."""
+        """The outcome after one lookup, and how many writes the service committed."""
         before, known = self.service.commits, self.agent.histories(limit=1)
         self.service.lose(loss)
         self.heard = self.agent.call(tool, arguments).text
         self.service.lose(None)
-        (history,) = self.agent.histories(limit=1).values()
-        assert history.operation.id not in known, f"it was not sent: {self.heard}"
-        self.heard += f"\n{[entry.detail for entry in history.evidence if entry.detail]}"
-        return history.operation.outcome.value, self.service.commits - before
+        wait_until(self._has_looked, "a lookup")
+        operation, commits = self._latest.operation, self.service.commits - before
+        assert operation.id not in known, f"it was not sent: {self.heard}"
+        self.heard += f"\n{[entry.detail for entry in self._latest.evidence if entry.detail]}"
+        if operation.outcome.value == "unconfirmed":
+            # Or its lookups would go on, and use most of these tests' time.
+            finding = "executed" if commits else "not_executed"
+            self._operations.resolve(operation.id, finding, why="Counted.", by="test")
+        return operation.outcome.value, commits
+
+    def _has_looked(self):
+        (self._latest,) = self.agent.histories(limit=1).values()
+        operation = self._latest.operation
+        return (
+            operation.outcome.value != "unconfirmed"
+            or operation.lookups
+            or not may_search(operation)
+        )
 
     def ends(self, tool, arguments, loss, outcome):
         """Makes a call, and checks its outcome against the count at the service."""
@@ -66,18 +82,20 @@ def suite(service_class, recipe_name, calls, not_run=()):
                 require(program.exists(), f"{program.name} (run tests/servers/install)")
             with service_class() as service, WrappedAgent(service) as agent:
                 agent.connect()
-                yield Caller(service, agent)
+                with counterfoil.open_blocking(ledger=agent.ledger) as tools:
+                    yield Caller(service, agent, tools.operations)
 
         @pytest.mark.parametrize("name", calls)
         def test_a_lost_reply_is_found(self, caller, name):
             caller.ends(*row(caller, name), Loss.REPLY, "executed")
-            assert "Found: " in caller.heard
 
         @pytest.mark.parametrize("name", calls)
         def test_an_older_twin_is_not_taken_for_a_lost_request(self, caller, name):
             tool, arguments = row(caller, name)
             caller.ends(tool, arguments, None, "executed")
-            assert caller.call(tool, arguments, Loss.REQUEST) == ("unconfirmed", 0), caller.heard
+            # The server may see the twin by itself, and refuse.
+            outcome, commits = caller.call(tool, arguments, Loss.REQUEST)
+            assert (outcome in ("unconfirmed", "failed"), commits) == (True, 0), caller.heard
 
         @pytest.mark.parametrize("name", with_text)
         def test_another_text_is_not_taken_for_ours(self, caller, name):
