@@ -6,8 +6,8 @@ import subprocess
 
 from tests.support.upstream import eventually
 
-# It runs once the refs are updated, and before the reply. It waits for as long as `hold` exists.
-POST_RECEIVE = """#!/bin/sh
+# As `post-receive`, it runs once the refs are updated, and before the reply.
+WAIT_WHILE_HELD = """#!/bin/sh
 [ -e ../hold ] || exit 0
 echo $PPID > ../held.new && mv ../held.new ../held
 while [ -e ../hold ]; do sleep 0.1; done
@@ -26,7 +26,7 @@ class Remote:
         self.git("config", "push.default", "current")
         self.git("config", "user.name", "Test")
         self.git("config", "user.email", "test@example.invalid")
-        self.script("post-receive", POST_RECEIVE)
+        self.script("post-receive", WAIT_WHILE_HELD)
         self.commit()
 
     def git(self, *arguments):

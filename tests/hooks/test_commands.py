@@ -1,14 +1,30 @@
 """Which commands of a line are recorded."""
 
+import json
+
 import pytest
 
+from counterfoil.clients import PROFILES
 from counterfoil.errors import CounterfoilError
+from counterfoil.hooks.glance import is_unlisted
 from counterfoil.hooks.listed import candidates
 from counterfoil.hooks.parsing import listed_commands
 
 
 def found(line):
-    return listed_commands(line, "/app", candidates(line))
+    commands = listed_commands(line, "/app", candidates(line))
+    assert not (commands and is_unlisted(event_of(line, "tool_name", "Bash")))
+    return commands
+
+
+def event_of(line, key, tool):
+    return json.dumps({key: tool, "input": {"command": line}, "id": "1"}).encode()
+
+
+@pytest.mark.parametrize("hooks", [each.hooks for each in PROFILES if each.hooks])
+def test_every_clients_unlisted_commands_pass_at_a_glance(hooks):
+    assert is_unlisted(event_of("git status", hooks.keys[1], hooks.shell_tool))
+    assert not is_unlisted(event_of("git status", hooks.keys[1], "mcp__desk__write"))
 
 
 @pytest.mark.parametrize(
@@ -23,6 +39,8 @@ def found(line):
         ("URL=$(gh issue create -t A)", "gh issue create"),
         ("gh api repos/a/b/issues -f title=A", "gh api"),
         ("curl -X POST x", "curl"),
+        ('curl x \\\n\t-X "POST"', "curl"),
+        ("\\npm publish", "npm publish"),
         ("curl -sSXpost x", "curl"),
         ("curl x --request=DELETE", "curl"),
         ("curl --data-binary @f x", "curl"),

@@ -128,7 +128,7 @@ def test_an_unlisted_command_imports_little_and_records_nothing(client):
 
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "counterfoil.hooks.listed" in imported
-    assert not imported & {"click", "asyncio", "msgspec", "tree_sitter", "pathlib", "subprocess"}
+    assert not imported & {"click", "asyncio", "json", "re", "typing", "pathlib", "lazy_loader"}
     assert (done.stdout, list(client.project.parent.iterdir())) == ("", [client.project])
 
 

@@ -5,9 +5,12 @@ import sys
 
 def main() -> None:
     if sys.argv[1:2] == ["hook"] and not {"-h", "--help"} & {*sys.argv}:
-        from counterfoil.hooks.entry import run
+        from counterfoil.hooks.glance import is_unlisted
 
-        run(sys.argv[2:])
+        if not is_unlisted(event := sys.stdin.buffer.read()):
+            from counterfoil.hooks.entry import run
+
+            run(sys.argv[2:], event)
         return
     quick_start = None
     if sys.argv[1:2] == ["serve"]:

@@ -1,5 +1,7 @@
 """`counterfoil hook`, for help and completion. `main` runs the hook itself without click."""
 
+import sys
+
 import click
 
 
@@ -13,4 +15,4 @@ def hook(**options: str | None) -> None:
     """
     from counterfoil.hooks.entry import run
 
-    run([f"--{name}={value}" for name, value in options.items() if value])
+    run([f"--{name}={value}" for name, value in options.items() if value], sys.stdin.buffer.read())

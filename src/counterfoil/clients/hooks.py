@@ -85,6 +85,8 @@ CLAUDE_CODE_HOOKS = HookProfile(
     ),
     transcript_signs=(
         ("exited", r"<tool-use-id><ID></tool-use-id>.*exit code (?P<code>\d+)\)?</summary>"),
+        ("cut off", r'"tool_use_id":"<ID>".*"toolCallEnded":"stopped_during_run"'),
+        ("declined", r'"tool_use_id":"<ID>".*"toolDenialBeforeRun":true'),
         ("declined", r'"tool_use_id":"<ID>".*"permissionDecision":\{"decision":"reject"'),
     ),
 )
@@ -142,6 +144,11 @@ OPENCODE_HOOKS = HookProfile(
     warning='{"warning": <TEXT>}',
 )
 
+# From the start of the call to a later line about it.
+_COPILOT_CALL = (
+    r'("toolCallId":"[^"]+"),"toolName":"bash","arguments":\{"command":<COMMAND>(?s:.*?)\1.*'
+)
+
 COPILOT_CLI_HOOKS = HookProfile(
     "copilot-cli",
     "copilot",
@@ -162,10 +169,11 @@ COPILOT_CLI_HOOKS = HookProfile(
     ),
     transcript="session-state/<SESSION>/events.jsonl",
     transcript_signs=(
+        ("declined", _COPILOT_CALL + r'"code":"(denied|rejected)"'),
         (
-            "declined",
-            r'("toolCallId":"[^"]+"),"toolName":"bash","arguments":\{"command":<COMMAND>'
-            r'(?s:.*?)\1.*"code":"(denied|rejected)"',
+            "exited",
+            _COPILOT_CALL + r"shellId: (\w+) is still running(?s:.*?)"
+            r'<shellId: \2 completed with exit code (?P<code>\d+)>"',
         ),
     ),
     denial='{"permissionDecision": "deny", "permissionDecisionReason": <TEXT>}',

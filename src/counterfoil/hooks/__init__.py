@@ -1,1 +1,1 @@
-"""The door for a client's hooks. `entry` runs around each tool call, so it imports very little."""
+"""The door for a client's hooks. It runs around each tool call, so it imports as it must."""

@@ -18,7 +18,7 @@ from counterfoil.hooks.listed import candidates
 FAILED = "counterfoil's hook failed, so this call is not guarded"
 
 
-def run(arguments: list[str]) -> None:
+def run(arguments: list[str], given: bytes) -> None:
     words = [part for word in arguments for part in _split_option(word)]
     options = dict(zip(words[::2], words[1::2], strict=False))
     hooks = client_named(None, {})[1]
@@ -26,7 +26,7 @@ def run(arguments: list[str]) -> None:
         hooks = client_named(options.get("--client"), {})[1]
         if len(words) % 2 or options.keys() - {"--client", "--ledger"}:
             raise CounterfoilError("its options are --client NAME and --ledger PATH")
-        members = _read_input()
+        members = _read_input(given)
         client, hooks = client_named(options.get("--client"), members)
         response = _respond(Event(client, hooks, members), options.get("--ledger"))
     except Exception as error:
@@ -43,9 +43,9 @@ def _split_option(word: str) -> list[str]:
     return word.split("=", 1) if word.startswith("--") else [word]
 
 
-def _read_input() -> dict[str, object]:
+def _read_input(given: bytes) -> dict[str, object]:
     with suppress(ValueError):
-        if isinstance(members := json.loads(sys.stdin.buffer.read()), dict):
+        if isinstance(members := json.loads(given), dict):
             return members
     raise CounterfoilError("its input is not a JSON object")
 

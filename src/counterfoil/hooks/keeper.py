@@ -100,7 +100,7 @@ class Keeper:
                 started = processes.has_started or self._has_started
                 patience_s = _REPORT_WITHIN_S if started or logged else _START_WITHIN_S
                 is_over = time.monotonic() - active_at > patience_s or not client_lives
-                if is_over or is_repeated or (logged and logged.kind == "declined"):
+                if is_over or is_repeated or (logged and logged.kind != "exited"):
                     await self._conclude(logged, started=started)
         async with self._turn:  # A person may have stopped it.
             await self._close_answers(None)
@@ -137,7 +137,7 @@ class Keeper:
         return not self._end_was_reported or (operation.has_lookup and not operation.settled)
 
     def _logged_ending(self) -> Ending | None:
-        """Some clients log an interruption as a refusal, which a running process belies."""
+        """A line that was seen to run was not declined, whatever its record is taken to say."""
         logged = self._transcript.ending()
         is_belied = logged and logged.kind == "declined" and self._processes.has_started
         return None if is_belied else logged

@@ -1,22 +1,23 @@
-"""Which commands are recorded: those of `commands.txt`, and of the user's file of that name."""
+"""Which commands are recorded: those of `commands.txt`, and of the user's file of that name.
+
+It imports nothing that is slow: see `glance.py`.
+"""
 
 import os
-import re
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
-from typing import NamedTuple
 
 from counterfoil.errors import CounterfoilError
 
 _SHIPPED = os.path.join(os.path.dirname(__file__), "commands.txt")
 _QUOTING = str.maketrans("", "", "\"'\\")
+_OPERATORS = str.maketrans(dict.fromkeys("`();|&<>", " "))
 
 
-class Listed(NamedTuple):
-    words: list[str]
-    """The program and its subcommands."""
-    only_if: list[str]
-    unless: list[str]
+class Listed:
+    def __init__(self) -> None:
+        self.words: list[str] = []
+        """The program and its subcommands."""
+        self.only_if: list[str] = []
+        self.unless: list[str] = []
 
     @property
     def name(self) -> str:
@@ -26,10 +27,9 @@ class Listed(NamedTuple):
         """A quick test that needs no parser. It never misses a command that `matches`."""
         if not all(word in line for word in self.words):
             return False
-        pieces = re.split(r"[\s`();|&<>]+", line)
-        return not self.only_if or _has_any(pieces, self.only_if)
+        return not self.only_if or _has_any(line.translate(_OPERATORS).split(), self.only_if)
 
-    def matches(self, words: Sequence[str]) -> bool:
+    def matches(self, words: list[str]) -> bool:
         if program_of(words[0]) != self.words[0] or _has_any(words, [*self.unless, "--help"]):
             return False
         wanted, before = self.words[1:], ""
@@ -77,7 +77,7 @@ def read_list() -> list[Listed]:
 
 
 def _entry(words: list[str], place: str) -> Listed:
-    entry = Listed([], [], [])
+    entry = Listed()
     part = entry.words
     for word in words:
         if word == "if" or word == "unless":
@@ -90,15 +90,19 @@ def _entry(words: list[str], place: str) -> Listed:
     return entry
 
 
-def _has_any(words: Sequence[str], options: Sequence[str]) -> bool:
+def _has_any(words: list[str], options: list[str]) -> bool:
     pairs = zip(words, [*words[1:], ""], strict=True)
     return any(_is(option, word, after) for word, after in pairs for option in options)
+
+
+def _is_named(word: str, name: str) -> bool:
+    return word.startswith(name[:-1]) if name[-1] == "*" else word == name
 
 
 def _is(option: str, word: str, after: str) -> bool:
     """`-X=POST` stands for `-X POST`, `-XPOST` and `-sX post` too."""
     if option[0] != "-":
-        return word == option or ("*" in option and fnmatchcase(word, option))
+        return _is_named(word, option)
     name, _, value = option.partition("=")
     if len(name) == 2 and word[:1] == "-" and word[:2] != "--":
         letters, found, given = word[1:].partition(name[1])
@@ -107,7 +111,7 @@ def _is(option: str, word: str, after: str) -> bool:
             return False
     else:
         written, _, given = word.partition("=")
-        if not (written.startswith(name[:-1]) if name[-1] == "*" else written == name):
+        if not _is_named(written, name):
             return False
         if not value and given in ("false", "none"):
             return False
