@@ -52,7 +52,8 @@ def main(count):
         for setup in setups.values():
             setup()  # The first run compiles, and creates the ledger.
         rounds = Rounds("One run of the hook", setups, count)
-    judge("ms before, unlisted command", rounds.of("Unlisted command", "ms before"), at_most=50)
+    for key in ("ms before", "CPU ms before"):
+        judge(f"{key}, unlisted command", rounds.of("Unlisted command", key), at_most=50)
     rounds.ratio("CPU ms before", "Unlisted command", "Bare Python")
 
 

@@ -129,8 +129,9 @@ class Agent:
         return False
 
     async def press_escape(self):
+        shown = len(self.output)
         await self._press_until(
-            self.program.stop_keys, lambda: self.program.stopped_text in self.output
+            self.program.stop_keys, lambda: self.program.stopped_text in self.output[shown:]
         )
 
     async def prompt(self, text):
