@@ -49,7 +49,15 @@ def node(name, directory):
 
 def go(name, directory):
     program = BUILT / "go" / name
-    build("go", "go", "build", "-o", program, "." if name == "main" else f"./{name}")
+    build(
+        "go",
+        "go",
+        "build",
+        "-buildvcs=false",
+        "-o",
+        program,
+        "." if name == "main" else f"./{name}",
+    )
     return [program]
 
 

@@ -162,9 +162,9 @@ GATES = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("first", range(0, SCHEDULES, 1000))
+@pytest.mark.parametrize("first", range(0, SCHEDULES, 300))
 def test_no_schedule_breaks_an_invariant(first):
-    failures = failures_among(range(first, min(first + 1000, SCHEDULES)))
+    failures = failures_among(range(first, min(first + 300, SCHEDULES)))
     assert not failures, "replay one with: python -m tests.simulation --replay SEED"
 
 
