@@ -46,6 +46,17 @@ async def test_an_approval_covers_the_key_argument(project, other):
     assert keys_sent(project) == ["order-17"]
 
 
+async def test_an_approval_covers_what_was_once_the_key_argument(project):
+    async with project.serve(tool={"key_argument": "operation_id"}) as gateway:
+        await gateway.call("write", {"script": ["reply"]})
+    async with project.serve(tool={"approve": True}) as gateway:
+        await project.run(
+            "ops", "release", operation_of(await gateway.call("write", key="K"))["id"]
+        )
+        await gateway.call("write", {"operation_id": "order-99"}, key="K")
+    assert project.effects == 0
+
+
 @pytest.mark.parametrize("freed_by", ["release", "time", "release and approval"])
 async def test_a_freed_repeat_of_a_keyed_tool_keeps_its_key(project, freed_by):
     tool = KEYED_TOOL | {"hold": 0 if freed_by == "time" else "1h"}

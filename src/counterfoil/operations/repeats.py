@@ -47,7 +47,8 @@ def is_same_call(earlier: Operation, identities: Iterable[Identity]) -> bool:
 def has_same_arguments(earlier: Operation, identities: Sequence[Identity]) -> bool:
     """With the key argument, which is no part of a call's content, yet reaches the tool."""
     identity = identities[0]
-    if not is_same_call(earlier, identities):
+    # Under a former policy, the content may lack an argument that was then the key.
+    if not is_same_call(earlier, (e for e in identities if e.given_key == identity.given_key)):
         return False
     if identity.given_key is not None:
         return identity.given_key == earlier.destination_key
