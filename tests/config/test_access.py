@@ -9,7 +9,7 @@ from counterfoil.config.errors import ConfigError
 from counterfoil.config.loading import load
 from counterfoil.config.review import review_access
 from counterfoil.operations.access import may_be_same_person
-from counterfoil.sources.interface import Tool
+from counterfoil.sources.interface import ListedTool
 
 TOKENS = {"tokens": {"ann": "a", "bob": "b"}}
 JWT = {"jwt": {"issuer": "i", "audience": "a", "jwks_url": "u"}}
@@ -58,7 +58,7 @@ def test_a_grant_that_is_left_behind_does_not_keep_its_token_from_being_removed(
 
 def test_check_names_a_tool_that_the_server_lacks():
     access = load([for_ann(allow={"desk": ["*"]}, approve={"desk": ["refnd"]})]).options.access
-    (finding,) = review_access(access, "desk", {"refund": Tool("refund", b"{}")})
+    (finding,) = review_access(access, "desk", {"refund": ListedTool("refund", b"{}")})
     assert (finding.level, "did you mean 'refund'" in finding.message) == ("error", True)
 
 

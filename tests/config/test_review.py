@@ -7,14 +7,14 @@ import pytest
 from counterfoil.app.assembly import build_server
 from counterfoil.config.loading import load
 from counterfoil.config.review import review
-from counterfoil.sources.interface import Tool
+from counterfoil.sources.interface import ListedTool
 
 
 def findings_for(policy, **definition):
     config = load(
         [{"mcpServers": {"a": {"command": "x"}}, "counterfoil": {"servers": {"a": policy}}}]
     )
-    tools = {"pay": Tool("pay", json.dumps(definition).encode())}
+    tools = {"pay": ListedTool("pay", json.dumps(definition).encode())}
     return list(review(build_server(config.servers["a"], config), tools))
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from counterfoil.engine import Call, Naming, Server, Toolbox, toolbox
 from counterfoil.operations.policy import ServerPolicy
-from counterfoil.sources.interface import Caller, Tool
+from counterfoil.sources.interface import Caller, ListedTool
 from tests.support.engine_rig import HandDesk
 
 CALLER = Caller()
@@ -21,7 +21,9 @@ def ledger_location(tmp_path):
 def server(name, *tools, **policy):
     desk = HandDesk()
     desk.name = name
-    desk.tools = desk.next_tools = {t: Tool(t, json.dumps({"name": t}).encode()) for t in tools}
+    desk.tools = desk.next_tools = {
+        t: ListedTool(t, json.dumps({"name": t}).encode()) for t in tools
+    }
     return Server(desk, ServerPolicy(**policy))
 
 

@@ -14,7 +14,7 @@ from counterfoil.ledger.interface import LedgerError
 from counterfoil.ledger.sqlite import SqliteLedger, schema
 from counterfoil.ledger.sqlite.batches import BatchWriter
 from counterfoil.operations.destinations import Whereabouts
-from counterfoil.sources.interface import ServerSigns, SourceError, Tool
+from counterfoil.sources.interface import ListedTool, ServerSigns, SourceError
 from counterfoil.sources.mcp import tasks
 from counterfoil.sources.mcp.replies import says_no_such_tool
 
@@ -145,7 +145,7 @@ class Link:
         self.identity, self.place = self.world.version, self.world.place
 
     def listing(self):
-        return {"create": Tool("create", b"{}", idempotent_hint=self.world.desk.idempotent)}
+        return {"create": ListedTool("create", b"{}", idempotent_hint=self.world.desk.idempotent)}
 
     def whereabouts(self, tool):
         return Whereabouts({"its version": self.identity, "its database": self.place}, "mcp.json")

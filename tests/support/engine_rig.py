@@ -13,7 +13,7 @@ from counterfoil.ledger.opening import open_ledger
 from counterfoil.operations.destinations import Whereabouts
 from counterfoil.operations.policy import ServerPolicy
 from counterfoil.operations.policy_reader import read_policy
-from counterfoil.sources.interface import Reply, SourceError, Tool
+from counterfoil.sources.interface import ListedTool, Reply, SourceError
 
 PLAIN_LOOKUP = {"tool": "find", "found": "structuredContent.found"}
 FENCING_LOOKUP = {**PLAIN_LOOKUP, "tool": "fence", "final": "structuredContent.fenced"}
@@ -81,12 +81,12 @@ class HandDesk:
         self.tickets, self.received, self.lookups, self.fenced = [], [], [], set()
         self.arrivals = asyncio.Queue()
         self.request_ids = 0
-        self.tools = self.next_tools = {"create": Tool("create", b'{"name":"create"}')}
+        self.tools = self.next_tools = {"create": ListedTool("create", b'{"name":"create"}')}
         self.down = self.lookup_down = self.restarted = False
         self.task_replies = asyncio.Queue()
 
     def describe(self, **hints):
-        return {"create": Tool("create", b'{"name":"create"}', **hints)}
+        return {"create": ListedTool("create", b'{"name":"create"}', **hints)}
 
     def look_up(self, arrival):
         self.lookups.append(arrival.request.name)

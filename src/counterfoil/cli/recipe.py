@@ -20,7 +20,7 @@ from counterfoil.config.loading import Config, load
 from counterfoil.engine import LOCAL, Rehearsal, Server, rehearse
 from counterfoil.ledger.opening import open_ledger
 from counterfoil.recipes import drafting, shelf
-from counterfoil.sources.interface import Tool
+from counterfoil.sources.interface import ListedTool
 
 
 @click.group()
@@ -117,7 +117,9 @@ async def _test(
 
 
 @asynccontextmanager
-async def _started(config: Config, name: str) -> AsyncIterator[tuple[Server, Mapping[str, Tool]]]:
+async def _started(
+    config: Config, name: str
+) -> AsyncIterator[tuple[Server, Mapping[str, ListedTool]]]:
     if name not in config.servers:
         cause = {**config.skipped, **config.broken}.get(name, "it belongs to another project")
         raise ConfigError(f"The server '{name}' cannot be started: {cause}.")

@@ -12,7 +12,7 @@ from counterfoil.engine import LOCAL, Guide, Server
 from counterfoil.operations.access import Access
 from counterfoil.operations.policy import Policy, RecipeFile
 from counterfoil.operations.policy_reader import PolicyError, check_policy, suggest
-from counterfoil.sources.interface import Tool
+from counterfoil.sources.interface import ListedTool
 
 if TYPE_CHECKING:
     from counterfoil.recipes.rules import Look
@@ -38,7 +38,7 @@ class Finding(msgspec.Struct, frozen=True):
     """What a suggestion would add to the server's policy."""
 
 
-def review(server: Server, tools: Mapping[str, Tool]) -> Iterator[Finding]:
+def review(server: Server, tools: Mapping[str, ListedTool]) -> Iterator[Finding]:
     recipe = server.recipe(LOCAL)
     # A preset is for every version of its server, so it may name a tool that this one lacks.
     preset = recipe.preset.tools if recipe is not None and recipe.preset is not None else {}
@@ -73,7 +73,9 @@ def review(server: Server, tools: Mapping[str, Tool]) -> Iterator[Finding]:
             yield from _suggestions(server, tool)
 
 
-def review_access(access: Access, server: str, tools: Mapping[str, Tool]) -> Iterator[Finding]:
+def review_access(
+    access: Access, server: str, tools: Mapping[str, ListedTool]
+) -> Iterator[Finding]:
     """Only what names this server: under a glob of servers, another may have the tool."""
     for name, grant in (*access.principals.items(), *access.groups.items()):
         for key, globs in (("allow", grant.allow), ("approve", grant.approve)):
@@ -117,7 +119,7 @@ def _way_of(look: "Look") -> str:
     return f"{_WAYS[look.way]}, with {look.tool}{'' if rules_out else ' (finds only)'}"
 
 
-def _unmet(server: Server, tool: Tool, guide: Guide) -> Iterator[str]:
+def _unmet(server: Server, tool: ListedTool, guide: Guide) -> Iterator[str]:
     """Keys that need the recipe's help. Under a glob, they apply where it can give that."""
     rules = guide.fit.rules if guide.fit is not None else ()
     policy, own = guide.treatment.policy, server.policy.tools.get(tool.name, {})
@@ -130,7 +132,7 @@ def _unmet(server: Server, tool: Tool, guide: Guide) -> Iterator[str]:
             yield f"{key}: its server's recipe has no {key} for it; remove this"
 
 
-def _problems(tool: Tool, policy: Policy, tools: Mapping[str, Tool]) -> Iterator[str]:
+def _problems(tool: ListedTool, policy: Policy, tools: Mapping[str, ListedTool]) -> Iterator[str]:
     try:
         check_policy(policy, may_have_recipe=True)
     except PolicyError as error:
@@ -155,13 +157,13 @@ def _problems(tool: Tool, policy: Policy, tools: Mapping[str, Tool]) -> Iterator
             yield f"its lookup '{lookup.tool}' also needs '{name}'. Add it to lookup.arguments"
 
 
-def _missing_argument(tool: Tool, name: str | None, key: str) -> Iterator[str]:
+def _missing_argument(tool: ListedTool, name: str | None, key: str) -> Iterator[str]:
     arguments = _arguments(tool)
     if name is not None and arguments is not None and name not in arguments:
         yield f"{key} '{name}' is no argument of '{tool.name}'; {_nearest(name, arguments)}"
 
 
-def _suggestions(server: Server, tool: Tool) -> Iterator[Finding]:
+def _suggestions(server: Server, tool: ListedTool) -> Iterator[Finding]:
     if tool.advertised_policy is not None and not server.policy.trust_server_idempotency_hints:
         message = "it describes its own key and lookup. If you trust this server's word, add"
         trust = {"trust_server_idempotency_hints": True}
@@ -178,7 +180,7 @@ def _suggestions(server: Server, tool: Tool) -> Iterator[Finding]:
             return
 
 
-def _matches(glob: str, tools: Mapping[str, Tool]) -> bool:
+def _matches(glob: str, tools: Mapping[str, ListedTool]) -> bool:
     return glob in tools or any(fnmatchcase(name, glob) for name in tools)
 
 
@@ -186,20 +188,20 @@ def _nearest(name: str, choices: Mapping[str, object]) -> str:
     return suggest(name, choices) if choices else "there are none"
 
 
-def _arguments(tool: Tool) -> Mapping[str, object] | None:
+def _arguments(tool: ListedTool) -> Mapping[str, object] | None:
     """None if the schema does not list them."""
     properties = _schema(tool).get("properties")
     return properties if isinstance(properties, dict) else None
 
 
-def _schema(tool: Tool) -> Mapping[str, object]:
+def _schema(tool: ListedTool) -> Mapping[str, object]:
     return _member(tool, "inputSchema")
 
 
-def _annotation(tool: Tool, name: str) -> object:
+def _annotation(tool: ListedTool, name: str) -> object:
     return _member(tool, "annotations").get(name)
 
 
-def _member(tool: Tool, name: str) -> Mapping[str, object]:
+def _member(tool: ListedTool, name: str) -> Mapping[str, object]:
     value = rawjson.loads(tool.definition).get(name)
     return value if isinstance(value, dict) else {}

@@ -15,7 +15,7 @@ from counterfoil.operations.policy import Policy, RecipeFile, ServerPolicy, Trea
 from counterfoil.recipes import any_server
 from counterfoil.recipes.answers import ServerReply
 from counterfoil.recipes.errors import ReadError
-from counterfoil.sources.interface import Reply, ServerSigns, Tool
+from counterfoil.sources.interface import ListedTool, Reply, ServerSigns
 
 if TYPE_CHECKING:
     from counterfoil.recipes.recipe import Fit, Recipe
@@ -54,7 +54,7 @@ class Guide:
         self,
         name: str,
         treatment: Treatment,
-        tools: Mapping[str, Tool],
+        tools: Mapping[str, ListedTool],
         policy: ServerPolicy,
         signs: ServerSigns | None,
     ) -> None:

@@ -9,7 +9,7 @@ from counterfoil.operations.destinations import Destination, destination_of
 from counterfoil.operations.identity import scope_of
 from counterfoil.operations.policy import Policy, ServerPolicy, Treatment, classify
 from counterfoil.operations.policy_reader import PolicyError, read_advertised_policy
-from counterfoil.sources.interface import Caller, Source, Tool
+from counterfoil.sources.interface import Caller, ListedTool, Source
 
 if TYPE_CHECKING:
     from counterfoil.recipes.recipe import Recipe
@@ -43,8 +43,8 @@ class Server:
         self.origin = origin
         self.shared = shared
         self.beside = beside
-        self._treatments: dict[str, tuple[Tool | None, Treatment]] = {}
-        self._guides: dict[str, tuple[Mapping[str, Tool] | None, Guide]] = {}
+        self._treatments: dict[str, tuple[ListedTool | None, Treatment]] = {}
+        self._guides: dict[str, tuple[Mapping[str, ListedTool] | None, Guide]] = {}
         self._destinations: dict[tuple[str, str], Destination] = {}
         self._scopes: dict[tuple[str, str], str] = {}
         self.oversized_at: dict[str, float] = {}
@@ -95,7 +95,7 @@ class Server:
             cached = self._guides[name] = tools, guide
         return cached[1]
 
-    def treatment_of(self, name: str, tool: Tool | None) -> Treatment:
+    def treatment_of(self, name: str, tool: ListedTool | None) -> Treatment:
         """By the policy alone, so that listing the tools reads no recipe."""
         cached = self._treatments.get(name)
         if cached is None or cached[0] is not tool:
@@ -104,7 +104,7 @@ class Server:
             cached = self._treatments[name] = tool, self._judge(name, tool)
         return cached[1]
 
-    def _judge(self, name: str, tool: Tool | None) -> Treatment:
+    def _judge(self, name: str, tool: ListedTool | None) -> Treatment:
         trusted = self.policy.trust_server_idempotency_hints
         operators = policy = self.policy.for_tool(name)
         if trusted and tool is not None and tool.advertised_policy is not None:
@@ -114,7 +114,7 @@ class Server:
                 log.warning(
                     "%s: ignoring the policy that %s advertises: %s", self.name, name, error
                 )
-        described = tool or Tool(name, b"{}")
+        described = tool or ListedTool(name, b"{}")
         read_only, idempotent = described.read_only_hint, described.idempotent_hint
         effect = classify(policy, trusted=trusted, read_only=read_only, idempotent=idempotent)
         return Treatment(

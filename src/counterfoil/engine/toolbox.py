@@ -17,7 +17,7 @@ from counterfoil.errors import CounterfoilError
 from counterfoil.operations.conditions import StopReason
 from counterfoil.presentation import answers
 from counterfoil.presentation.answers import Answer
-from counterfoil.sources.interface import Caller, SourceError, Tool
+from counterfoil.sources.interface import Caller, ListedTool, SourceError
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Offer(msgspec.Struct, frozen=True):
     name: str
     definition: bytes
     server: Server | None = None
-    tool: Tool | None = None
+    tool: ListedTool | None = None
 
 
 class _LateError(SourceError):
@@ -237,7 +237,7 @@ class Toolbox:
         offers: dict[str, Offer] = {}
         status, limit = self.naming.status_tool, self.naming.max_length
         for server, prefix in self._prefixes.items():
-            tools: Mapping[str, Tool] = server.source.snapshot(caller) or {}
+            tools: Mapping[str, ListedTool] = server.source.snapshot(caller) or {}
             may_call = self.engine.rights(caller, server.name).may_call
             for tool in tools.values():
                 if server.treatment_of(tool.name, tool).policy.hide or not may_call(tool.name):
@@ -264,7 +264,7 @@ class Toolbox:
         )
 
 
-def _is_for_apps(tool: Tool) -> bool:
+def _is_for_apps(tool: ListedTool) -> bool:
     match rawjson.loads(tool.definition):
         case {"_meta": {"ui": {"visibility": [*visibility]}}}:
             return "app" in visibility
@@ -273,7 +273,7 @@ def _is_for_apps(tool: Tool) -> bool:
     return False
 
 
-def _renamed(tool: Tool, name: str) -> bytes:
+def _renamed(tool: ListedTool, name: str) -> bytes:
     if name == tool.name:
         return tool.definition
     return rawjson.dumps({**rawjson.members(tool.definition), "name": name})

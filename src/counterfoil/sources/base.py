@@ -9,13 +9,13 @@ from counterfoil.background import Background
 from counterfoil.operations.destinations import Whereabouts
 from counterfoil.sources.interface import (
     Caller,
+    ListedTool,
     Listener,
     Reply,
     ServerSigns,
     Source,
     SourceError,
     StartedTask,
-    Tool,
 )
 
 Work = Coroutine[Any, Any, object]
@@ -25,7 +25,7 @@ class BaseSource:
     """The defaults for a source whose tools are known, and that has no tasks and no restarts."""
 
     account = ""
-    _tools: Mapping[str, Tool] | None = None
+    _tools: Mapping[str, ListedTool] | None = None
 
     def whereabouts(self, tool: str) -> Whereabouts:
         return Whereabouts()
@@ -39,10 +39,10 @@ class BaseSource:
     def signs(self, caller: Caller) -> ServerSigns | None:
         return None
 
-    def snapshot(self, caller: Caller) -> Mapping[str, Tool] | None:
+    def snapshot(self, caller: Caller) -> Mapping[str, ListedTool] | None:
         return self._tools
 
-    async def discover(self, caller: Caller) -> Mapping[str, Tool]:
+    async def discover(self, caller: Caller) -> Mapping[str, ListedTool]:
         return self._tools or {}
 
     async def poll_task(self, task: StartedTask, caller: Caller) -> Reply | float:

@@ -30,11 +30,11 @@ from counterfoil.sources.base import BaseSource
 from counterfoil.sources.function_context import UsageError
 from counterfoil.sources.interface import (
     Caller,
+    ListedTool,
     Listener,
     Reply,
     ServerSigns,
     SourceError,
-    Tool,
     ToolRequest,
 )
 from counterfoil.sources.mcp import chain
@@ -91,7 +91,7 @@ class ClientSessionSource(BaseSource):
         if not self.is_ready(caller):
             await self.discover(caller)
 
-    async def discover(self, caller: Caller) -> Mapping[str, Tool]:
+    async def discover(self, caller: Caller) -> Mapping[str, ListedTool]:
         try:
             async with asyncio.timeout(_DISCOVERY_TIMEOUT_S):
                 self._tools = await self._list_tools()
@@ -121,8 +121,8 @@ class ClientSessionSource(BaseSource):
             raise SourceError(f"The session '{self.name}' has no answer to {method}.")
         return _as_json(response)
 
-    async def _list_tools(self) -> dict[str, Tool]:
-        tools: dict[str, Tool] = {}
+    async def _list_tools(self) -> dict[str, ListedTool]:
+        tools: dict[str, ListedTool] = {}
         params, cursors = None, set()
         for _ in range(_MAX_PAGES):
             page = await self._session.list_tools(params=params)

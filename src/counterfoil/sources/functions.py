@@ -20,7 +20,7 @@ from counterfoil.sources.function_context import (
 from counterfoil.sources.function_run import FunctionRun, RunEnd
 from counterfoil.sources.function_tool import KEY_ARGUMENT, FunctionTool
 from counterfoil.sources.function_whereabouts import whereabouts_of
-from counterfoil.sources.interface import Listener, Reply, Tool, ToolRequest
+from counterfoil.sources.interface import ListedTool, Listener, Reply, ToolRequest
 from counterfoil.sources.mcp.redaction import Redactor
 from counterfoil.sources.threads import call_sync_or_async
 
@@ -50,7 +50,7 @@ class FunctionSource(BaseSource):
         self._program = program
         self._variables = variables
         self._functions: dict[str, FunctionTool[..., Any]] = {}
-        self._tools: dict[str, Tool] = {}
+        self._tools: dict[str, ListedTool] = {}
         self._secrets = Redactor().secrets
         self._request_ids = itertools.count(1)
         self._open: set[_FunctionAttempt] = set()
@@ -187,6 +187,8 @@ def _lookup_tool(
     return hidden
 
 
-def _describe(name: str, tool: FunctionTool[..., Any]) -> Tool:
+def _describe(name: str, tool: FunctionTool[..., Any]) -> ListedTool:
     definition = {"name": name, "description": tool.description, "inputSchema": tool.input_schema}
-    return Tool(name, rawjson.dumps(definition), read_only_hint=tool.policy.get("effect") == "read")
+    return ListedTool(
+        name, rawjson.dumps(definition), read_only_hint=tool.policy.get("effect") == "read"
+    )

@@ -28,7 +28,7 @@ from counterfoil.protocols.copilot.tools import (
 from counterfoil.rawjson import Raw
 from counterfoil.sources.base import BaseSource
 from counterfoil.sources.host_answers import as_lost, reply_of
-from counterfoil.sources.interface import Caller, Listener, SourceError, Tool, ToolRequest
+from counterfoil.sources.interface import Caller, ListedTool, Listener, SourceError, ToolRequest
 from counterfoil.sources.mcp.redaction import scrub
 
 HOST = "host"
@@ -61,13 +61,13 @@ def operation_of(request_id: str) -> str:
     return request_id.partition(".")[0]
 
 
-def _as_tool(definition: ToolDefinition) -> Tool:
+def _as_tool(definition: ToolDefinition) -> ListedTool:
     described = {
         "name": definition.name,
         "description": definition.description or "",
         "inputSchema": definition.parameters or {"type": "object", "properties": {}},
     }
-    return Tool(definition.name, rawjson.dumps(described))
+    return ListedTool(definition.name, rawjson.dumps(described))
 
 
 class HostSource(BaseSource):
@@ -86,8 +86,8 @@ class HostSource(BaseSource):
         """How long a request stays open. A host with no handler for a tool never answers."""
         self._session_id = session_id
         self._emit = emit
-        self._by_host: dict[Hashable, dict[str, Tool]] = {}
-        self._tools: dict[str, Tool] = {}
+        self._by_host: dict[Hashable, dict[str, ListedTool]] = {}
+        self._tools: dict[str, ListedTool] = {}
         self._open: dict[str, _HostAttempt] = {}
 
     def declare(self, host: Hashable, definitions: Iterable[ToolDefinition]) -> None:

@@ -72,7 +72,7 @@ class Channel(Protocol):
         """Put a question of ours to the person. None if this caller has no way to ask."""
 
 
-class Tool(msgspec.Struct, frozen=True):
+class ListedTool(msgspec.Struct, frozen=True):
     """A tool as its source describes it."""
 
     name: str
@@ -219,10 +219,10 @@ class Source(Protocol):
     def signs(self, caller: Caller) -> ServerSigns | None:
         """None if its tools are a program's own, whose errors are then failures by its word."""
 
-    def snapshot(self, caller: Caller) -> Mapping[str, Tool] | None:
+    def snapshot(self, caller: Caller) -> Mapping[str, ListedTool] | None:
         """The last whole discovery. The same object is returned until another replaces it."""
 
-    async def discover(self, caller: Caller) -> Mapping[str, Tool]:
+    async def discover(self, caller: Caller) -> Mapping[str, ListedTool]:
         """Connect if need be and list the tools afresh. A failure leaves the snapshot alone."""
 
     def prepare(self, request: ToolRequest, listener: Listener) -> Attempt:

@@ -8,7 +8,7 @@ import msgspec
 from counterfoil import rawjson
 from counterfoil.operations.policy import ADVERTISED_POLICY
 from counterfoil.protocols.mcp.headers import Mirrors, mirrors_of
-from counterfoil.sources.interface import Caller, Tool
+from counterfoil.sources.interface import Caller, ListedTool
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.replies import result_of
 from counterfoil.wire.messages import MAX_SERVER_MESSAGE_BYTES
@@ -18,7 +18,7 @@ MAX_PAGES = 10_000
 
 
 class ToolList(msgspec.Struct):
-    tools: dict[str, Tool] = {}
+    tools: dict[str, ListedTool] = {}
     mirrors: dict[str, Mirrors] = {}
     need_tasks: set[str] = set()
     """The tools that may refuse a caller who cannot take a task."""
@@ -80,9 +80,9 @@ def _add_page(listing: ToolList, page: Mapping[str, rawjson.Raw], connection: Co
     return bool(new) or not definitions
 
 
-def read_tool(definition: bytes, parsed: Any = None) -> Tool:
+def read_tool(definition: bytes, parsed: Any = None) -> ListedTool:
     fields = parsed or rawjson.loads(definition)
-    return Tool(
+    return ListedTool(
         fields["name"],
         definition,
         read_only_hint=_member(fields.get("annotations"), "readOnlyHint") is True,

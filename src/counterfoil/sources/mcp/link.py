@@ -14,7 +14,7 @@ from counterfoil.protocols.mcp.headers import Mirrors
 from counterfoil.protocols.mcp.names import TASKS_EXTENSION
 from counterfoil.protocols.mcp.versions import is_modern
 from counterfoil.sources.base import Closer
-from counterfoil.sources.interface import Caller, Channel, Reply, SourceError, Tool
+from counterfoil.sources.interface import Caller, Channel, ListedTool, Reply, SourceError
 from counterfoil.sources.mcp.chain import GATEWAY_NAME
 from counterfoil.sources.mcp.connection import Connection
 from counterfoil.sources.mcp.dialer import Dialer
@@ -101,13 +101,13 @@ class ServerLink:
             await self._renew_credentials(connection)
         return connection, self.description
 
-    def snapshot(self) -> Mapping[str, Tool] | None:
+    def snapshot(self) -> Mapping[str, ListedTool] | None:
         if self._fresh_until < time.monotonic():
             self._fresh_until = math.inf
             self._relist()
         return None if self._listing is None else self._listing.tools
 
-    async def discover(self) -> Mapping[str, Tool]:
+    async def discover(self) -> Mapping[str, ListedTool]:
         begun = self._listings_begun
         opened_now = self.connection is None
         failure = await self._await_opening() if opened_now else None
@@ -296,7 +296,9 @@ class ServerLink:
         self.connection, self.description = connection, description
         return failure
 
-    async def _list(self, connection: Connection, description: Description) -> Mapping[str, Tool]:
+    async def _list(
+        self, connection: Connection, description: Description
+    ) -> Mapping[str, ListedTool]:
         self._listings_begun = number = self._listings_begun + 1
         self._outdated = False
         seconds = self._dialer.endpoint.startup_seconds

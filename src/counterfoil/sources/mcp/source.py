@@ -15,12 +15,12 @@ from counterfoil.sources.interface import (
     Attempt,
     Caller,
     Channel,
+    ListedTool,
     Listener,
     Reply,
     ServerSigns,
     SourceError,
     StartedTask,
-    Tool,
     ToolRequest,
 )
 from counterfoil.sources.mcp import chain, tasks
@@ -110,11 +110,11 @@ class McpSource:
             return ServerSigns(name, (endpoint.command, *endpoint.args))
         return ServerSigns(name, url=endpoint.url)
 
-    def snapshot(self, caller: Caller) -> Mapping[str, Tool] | None:
+    def snapshot(self, caller: Caller) -> Mapping[str, ListedTool] | None:
         link = self._pool.find(caller)
         return None if link is None else link.snapshot()
 
-    async def discover(self, caller: Caller) -> Mapping[str, Tool]:
+    async def discover(self, caller: Caller) -> Mapping[str, ListedTool]:
         return await self._pool.get(caller).discover()
 
     def prepare(self, request: ToolRequest, listener: Listener) -> Attempt:

@@ -10,11 +10,11 @@ from counterfoil.sources.base import BaseSource
 from counterfoil.sources.interface import (
     Attempt,
     Caller,
+    ListedTool,
     Listener,
     Reply,
     ServerSigns,
     SourceError,
-    Tool,
     ToolRequest,
 )
 from counterfoil.sources.shell.pushes import find_push
@@ -22,11 +22,11 @@ from counterfoil.sources.shell.pushes import find_push
 PUSH, PUSH_LOOKUP = "git push", "git ls-remote"
 
 
-class _AnyCommand(Mapping[str, Tool]):
+class _AnyCommand(Mapping[str, ListedTool]):
     """The user adds to the list of commands, so each name is a tool."""
 
-    def __getitem__(self, name: str) -> Tool:
-        return Tool(name, b"{}")
+    def __getitem__(self, name: str) -> ListedTool:
+        return ListedTool(name, b"{}")
 
     def __iter__(self) -> Iterator[str]:
         return iter((PUSH,))
