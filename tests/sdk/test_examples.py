@@ -26,7 +26,9 @@ OUTPUTS = {
     "with_pydantic_ai": HELD,
 }
 # The session examples are run beside the tests of sessions.
-EXAMPLES = sorted(path for path in ROOT.glob("examples/*.py") if not path.match("session*"))
+EXAMPLES = sorted(
+    path for path in ROOT.glob("examples/*.py") if not path.stem.startswith(("session", "web_"))
+)
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)

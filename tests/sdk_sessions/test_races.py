@@ -34,14 +34,14 @@ class Meddler:
         self.events = []
         self.cut, self.close = link.cut, link.close
 
-    async def open(self, on_event, on_lost):
+    async def open(self, on_event, on_lost, on_request):
         self.deliver = on_event
 
         def record(params):
             self.events.append(params)
             on_event(params)
 
-        await self.link.open(record, on_lost)
+        await self.link.open(record, on_lost, on_request)
 
     async def request(self, method, params):
         self.sent[method] += 1
