@@ -26,6 +26,7 @@ class EveryShell:
         yield remote
         remote.let_go()
 
+    @pytest.mark.timeout(450)  # It starts the client twice, and makes eight calls.
     async def test_a_push_whose_reply_is_lost_is_not_made_again(self, rig, remote):
         gh = rig.setup.project / "gh"
         gh.write_text(GH)
