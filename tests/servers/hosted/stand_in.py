@@ -15,6 +15,8 @@ from tests.support.programs import TOOLS
 
 INSTALLED = TOOLS / "hosted"
 NODE_BIN = INSTALLED / "node" / "node_modules" / ".bin"
+# Its log draws a traceback for each error, which takes longer than the call.
+QUIET_FASTMCP = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_LOG_ENABLED": "false"}
 
 
 class Loss(Enum):

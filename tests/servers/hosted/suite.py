@@ -50,11 +50,7 @@ class Caller:
     def _has_looked(self):
         (self._latest,) = self.agent.histories(limit=1).values()
         operation = self._latest.operation
-        return (
-            operation.outcome.value != "unconfirmed"
-            or operation.lookups
-            or not may_search(operation)
-        )
+        return operation.lookups or not may_search(operation)
 
     def ends(self, tool, arguments, loss, outcome):
         """Makes a call, and checks its outcome against the count at the service."""

@@ -6,7 +6,15 @@ from typing import ClassVar
 
 import pytest
 
-from tests.servers.hosted.stand_in import INSTALLED, Loss, Places, StandIn, reads, writes
+from tests.servers.hosted.stand_in import (
+    INSTALLED,
+    QUIET_FASTMCP,
+    Loss,
+    Places,
+    StandIn,
+    reads,
+    writes,
+)
 from tests.servers.hosted.suite import placed, suite
 
 JIRA, WIKI = "/rest/api/2", "/wiki/rest/api"
@@ -34,7 +42,7 @@ class Atlassian(StandIn):
             "TOOLSETS": "all",
             "JIRA_PERSONAL_TOKEN": "dummy",
             "CONFLUENCE_PERSONAL_TOKEN": "dummy",
-            "FASTMCP_CHECK_FOR_UPDATES": "off",
+            **QUIET_FASTMCP,
         }
 
     def now(self):

@@ -8,7 +8,15 @@ from typing import ClassVar
 
 import pytest
 
-from tests.servers.hosted.stand_in import INSTALLED, Loss, Places, StandIn, reads, writes
+from tests.servers.hosted.stand_in import (
+    INSTALLED,
+    QUIET_FASTMCP,
+    Loss,
+    Places,
+    StandIn,
+    reads,
+    writes,
+)
 from tests.servers.hosted.suite import AWKWARD, placed, suite
 
 USER, TIME = "ada@example.com", "2027-01-31T09:00:00Z"
@@ -44,7 +52,7 @@ class Google(StandIn):
             "GOOGLE_OAUTH_CLIENT_ID": "dummy",
             "GOOGLE_OAUTH_CLIENT_SECRET": "dummy",
             "USER_GOOGLE_EMAIL": USER,
-            "FASTMCP_CHECK_FOR_UPDATES": "off",
+            **QUIET_FASTMCP,
         }
 
     def prepare(self, arguments):
