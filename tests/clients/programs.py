@@ -147,7 +147,9 @@ class ClaudeCode(Program):
     def command(self, terminal):
         program = [installed(f"@anthropic-ai/claude-code-linux-{CPU}/claude")]
         program += [] if terminal else ["-p", "go"]
-        return [*program, "--permission-mode", "default", "--mcp-config", ".mcp.json"]
+        # Without the strict flag it may ask about the project's servers, although they are enabled.
+        program += ["--permission-mode", "default", "--strict-mcp-config"]
+        return [*program, "--mcp-config", ".mcp.json"]
 
 
 class GeminiCli(Program):
