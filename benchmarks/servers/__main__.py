@@ -45,8 +45,9 @@ def measure(name: str, settle_after_s: float | None) -> list[list[ServerTrial]]:
             )
             gateway = running.enter_context(WrappedAgent(pair, settle_after_s))
             with Agent(pair) as person:
-                strike(person, person, direct)
-                strike(gateway, person, wrapped)
+                for agent, trials in ((person, direct), (gateway, wrapped)):
+                    for batch in [[each] for each in trials] if pair.one_at_a_time else [trials]:
+                        strike(agent, person, batch)
         finish(gateway, wrapped, settle_after_s or RECIPE_SETTLE_AFTER_S)
     notable = (trial for trial in wrapped if trial.false or trial.duplicates or not trial.settled)
     print(*notable, row(pair.title, direct, wrapped), sep="\n", file=sys.stderr)

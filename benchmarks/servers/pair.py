@@ -54,6 +54,8 @@ class Pair:
     policy: ClassVar[dict[str, dict[str, Any]]] = {}
     """The keys that the user adds to the policy, by tool."""
     speaks_http: ClassVar[bool] = False
+    one_at_a_time: ClassVar[bool] = False
+    """Of two writes at once, the server loses one and reports both as done."""
     slow_to_notice: ClassVar[bool] = False
     """The server waits long on a broken connection, so the next trial does not wait for it."""
 

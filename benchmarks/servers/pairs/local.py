@@ -46,6 +46,7 @@ class Filesystem(Pair):
 class Memory(Pair):
     title = "memory"
     recipe = "memory"
+    one_at_a_time = True
     programs = (REFERENCE_BIN / "mcp-server-memory",)
     tools = (
         *("create_entities", "create_relations", "add_observations"),
