@@ -42,7 +42,7 @@ class Admission:
         elif (over_limit := self._limits.refusal(waiter)) is not None:
             self.waiting.discard(waiter)
             waiter.answer(answers.unsent(over_limit))
-        elif core.access and not core.rights(call.caller, server.name).may_call(call.tool):
+        elif waiter.is_denied:
             deny_call(waiter)
         elif server.source.snapshot(call.caller) is None:
             self._first(self._connect(waiter), waiter)
@@ -88,6 +88,9 @@ class Admission:
 
     def _admit(self, waiter: Waiter, *, registered: bool = False, failure: Cause = None) -> None:
         call, destinations = waiter.call, self._core.destinations
+        if waiter.submitted and waiter.is_denied:  # by a reload, while its server was starting
+            deny_call(waiter)
+            return
         try:
             waiter.plan()
             if waiter.effect != "read":
@@ -97,6 +100,9 @@ class Admission:
                     self._first(self._register(waiter), waiter)
                     return
                 waiter.identify(comparison)
+            elif (over_limit := self._limits.refusal_of_read(waiter)) is not None:
+                waiter.answer(answers.unsent(over_limit))
+                return
         except ValueError as error:
             waiter.answer(answers.refused(f"The call cannot be used: {error}", error))
         except Exception as error:

@@ -81,6 +81,10 @@ class Waiter:
     def rights(self) -> Rights:
         return self.core.rights(self.call.caller, self.server.name)
 
+    @property
+    def is_denied(self) -> bool:
+        return self.core.access is not None and not self.rights.may_call(self.call.tool)
+
     def stop(self, reason: StopReason = "stop") -> None:
         """The caller no longer waits. After the answer, it means that the answer did not arrive."""
         if self._deliver is not None:

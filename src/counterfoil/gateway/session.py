@@ -218,11 +218,15 @@ class McpSession:
         if request_id in self.open:
             self.open[request_id].stop("stop")
             return
+        self._note_stop(request_id)
         call = self._answered.pop(request_id, None) or self._answered_before.pop(request_id, None)
         habit = self.profile.cancels_answered_calls_with
         if call is not None and not (habit and str(reason).startswith(habit)):
             call.stop("stop")
             self.missed()
+
+    def _note_stop(self, request_id: RequestId) -> None:
+        """The request is not open. Where messages keep their order, it has ended."""
 
     def _on_unreadable(self, problem: Unreadable, outlet: Outlet) -> None:
         error = problem.as_error()

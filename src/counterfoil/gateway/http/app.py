@@ -7,23 +7,13 @@ from typing import Any, NamedTuple
 from counterfoil import rawjson
 from counterfoil.config.model import HttpOptions
 from counterfoil.engine import LOCAL
-from counterfoil.gateway.codes import over_limit
 from counterfoil.gateway.gateway import Gateway
-from counterfoil.gateway.http.asgi import (
-    CLOSE,
-    RETRY_SOON,
-    Receive,
-    Request,
-    Scope,
-    Send,
-    StatusError,
-    respond,
-)
+from counterfoil.gateway.http.asgi import Receive, Request, Scope, Send, StatusError, respond
 from counterfoil.gateway.http.auth import Authenticator, KeysUnavailableError, NotAuthenticatedError
 from counterfoil.gateway.http.endpoint import McpRoute
+from counterfoil.gateway.http.fairness import Fairness
 from counterfoil.gateway.http.guard import HostCheck
 from counterfoil.gateway.http.sockets import SocketShares
-from counterfoil.gateway.http.turns import Turns
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.sources.interface import Caller
 from counterfoil.telemetry.metrics import Metrics
@@ -47,7 +37,7 @@ class App:
         self._metrics = metrics
         self.endpoint = McpRoute(gateway, options)
         self.sockets = SocketShares()
-        self._turns = Turns()
+        self._fairness = Fairness(self.sockets)
         self.routes = {
             "/mcp": Route(self.endpoint),
             "/metrics": Route(self._scrape),
@@ -83,31 +73,13 @@ class App:
                 bearer = await self._authenticate(headers)
             connection = scope["state"]["connection"]
             request = Request(scope, headers, receive, send, bearer, connection)
-            await (
-                self._serve_fairly(route, request) if bearer.among_others else route.serve(request)
-            )
+            if bearer.among_others:
+                is_mcp = route.serve is self.endpoint
+                await self._fairness.serve(route.serve, request, is_mcp=is_mcp)
+            else:
+                await route.serve(request)
         except StatusError as refusal:
             await respond(send, refusal.status, refusal.body, refusal.headers)
-
-    async def _serve_fairly(self, route: Route, request: Request) -> None:
-        principal, sockets = request.bearer.principal, self.sockets
-        if not sockets.begin(principal, request.connection):
-            why = f"you have {sockets.max_open} requests open. Try again when one has ended."
-            raise StatusError(429, over_limit(why), None, [RETRY_SOON, CLOSE])
-
-        def send(message: dict[str, Any]) -> Awaitable[None]:
-            # A client that is told of the closing cannot send its next call into it.
-            if "headers" in message and sockets.is_full(principal):
-                message["headers"] = [*message["headers"], CLOSE]
-            return request.send(message)
-
-        try:
-            if (turn := self._turns.ask(principal)) is not None:
-                await turn
-            await route.serve(request._replace(send=send))
-        finally:
-            self._turns.answered(principal)
-            sockets.end(principal, request.connection)
 
     def _check_origins(self, headers: dict[bytes, bytes]) -> None:
         if not self._guard.allows_host(headers.get(b"host", b"")):

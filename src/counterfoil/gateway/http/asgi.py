@@ -13,6 +13,7 @@ Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 Send = Callable[[Any], Awaitable[None]]
 Header = tuple[bytes, bytes]
 
+SESSION = b"mcp-session-id"
 JSON: Header = (b"content-type", b"application/json")
 RETRY_SOON: Header = (b"retry-after", b"1")
 CLOSE: Header = (b"connection", b"close")
@@ -26,6 +27,8 @@ class Request(NamedTuple):
     bearer: Caller
     """The caller, as far as its token says who it is."""
     connection: CallerSocket
+    waiting_since: float | None = None
+    """When it came, if it found a backlog. Its Stop may then overtake it."""
 
 
 class StatusError(CounterfoilError):

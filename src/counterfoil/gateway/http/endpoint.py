@@ -9,7 +9,15 @@ from collections.abc import Sequence
 from counterfoil.config.model import HttpOptions
 from counterfoil.gateway.codes import BUSY
 from counterfoil.gateway.gateway import Gateway
-from counterfoil.gateway.http.asgi import CLOSE, RETRY_SOON, Header, Request, StatusError, respond
+from counterfoil.gateway.http.asgi import (
+    CLOSE,
+    RETRY_SOON,
+    SESSION,
+    Header,
+    Request,
+    StatusError,
+    respond,
+)
 from counterfoil.gateway.http.mirroring import check_arguments, check_routing
 from counterfoil.gateway.http.sessions import HttpSession, Sessions
 from counterfoil.gateway.http.stream import Stream
@@ -22,7 +30,7 @@ from counterfoil.wire import messages
 from counterfoil.wire.framing import Collector
 from counterfoil.wire.messages import Message, RequestId, RpcError, Unreadable
 
-_VERSION, _SESSION = b"mcp-protocol-version", b"mcp-session-id"
+_VERSION = b"mcp-protocol-version"
 _LEGACY = frozenset({None, *(version.encode() for version in LEGACY_VERSIONS)})
 _MODERN = frozenset(version.encode() for version in MODERN_VERSIONS)
 _PRIMED_SINCE = "2025-11-25"
@@ -61,12 +69,12 @@ class McpRoute:
         method, headers = request.scope["method"], request.headers
         if method == "POST":
             await self._post(request)
-        elif method not in ("GET", "DELETE") or _SESSION not in headers:
+        elif method not in ("GET", "DELETE") or SESSION not in headers:
             raise StatusError(405, "POST a JSON-RPC message.", None, [(b"allow", b"POST")])
         elif method == "GET":
-            await self._get(request, self._sessions.find(request.bearer, headers[_SESSION]))
+            await self._get(request, self._sessions.find(request.bearer, headers[SESSION]))
         else:
-            self._sessions.close(self._sessions.find(request.bearer, headers[_SESSION]))
+            self._sessions.close(self._sessions.find(request.bearer, headers[SESSION]))
             await respond(request.send, 200)
 
     async def _post(self, request: Request) -> None:
@@ -86,12 +94,15 @@ class McpRoute:
             raise StatusError(400, error, message.id) from None
         headers: Sequence[Header] = ()
         if message.method != "initialize":
-            session = self._sessions.find(request.bearer, request.headers.get(_SESSION))
+            session = self._sessions.find(request.bearer, request.headers.get(SESSION))
         elif self._gateway.stopping.is_set():
             raise StatusError(503, RpcError(BUSY, "counterfoil is shutting down."), message.id)
         else:
             session = self._sessions.open(request.bearer, self.options)
-            headers = [(_SESSION, session.name.encode())]
+            headers = [(SESSION, session.name.encode())]
+        if request.waiting_since and session.was_stopped(message, request.waiting_since):
+            await respond(request.send, 202)
+            return
         stream = Stream(request.connection, accepts_events=_accepts_events(request))
         session.start(message.id, message.method, params, meta, stream)
         await self._answer(request, stream, session, headers)
@@ -130,8 +141,10 @@ class McpRoute:
                 raise StatusError(400, "This protocol version, or this message in it, is unknown.")
             await respond(request.send, 202)  # no notification of a modern client concerns us
             return
-        session = self._sessions.find(request.bearer, request.headers.get(_SESSION))
+        session = self._sessions.find(request.bearer, request.headers.get(SESSION))
         batch: list[Message | Unreadable] = posted if isinstance(posted, list) else [posted]
+        if since := request.waiting_since:
+            batch = [each for each in batch if not session.was_stopped(each, since)]
         stream = Stream(request.connection, accepts_events=_accepts_events(request))
         session.receive_batch(batch, stream)
         if any(map(expects_reply, batch)):

@@ -1,6 +1,7 @@
 """The sessions of legacy callers over HTTP. A session id is of no use to another principal."""
 
 import itertools
+import math
 import secrets
 import time
 
@@ -11,10 +12,12 @@ from counterfoil.gateway.http.asgi import RETRY_SOON, StatusError
 from counterfoil.gateway.http.stream import Stream
 from counterfoil.gateway.session import McpSession
 from counterfoil.sources.interface import Caller
+from counterfoil.wire.messages import Message, RequestId, Unreadable
 
 RESUME_SECONDS = 60
 """How long a reply whose connection broke waits to be fetched."""
 _STANDING = b"0"
+_KEPT_STOPS, _LONGEST_ID = 1024, 256
 
 
 class HttpSession(McpSession):
@@ -26,10 +29,22 @@ class HttpSession(McpSession):
         self.resumable = {_STANDING: self.standing}
         self._finished_at: dict[bytes, float] = {}
         self._stream_numbers = itertools.count(1)
+        self._stopped_at: dict[RequestId | None, float] = {}
 
     @property
     def is_idle(self) -> bool:
         return not self.open and not self.standing.is_read
+
+    def was_stopped(self, message: Message | Unreadable, since: float) -> bool:
+        """Whether this is a request whose Stop came while it waited for its turn."""
+        is_request = isinstance(message, Message) and message.method is not None
+        return is_request and self._stopped_at.get(message.id, -math.inf) >= since
+
+    def _note_stop(self, request_id: RequestId) -> None:
+        if len(str(request_id)) <= _LONGEST_ID:
+            if len(self._stopped_at) >= _KEPT_STOPS:
+                del self._stopped_at[next(iter(self._stopped_at))]
+            self._stopped_at[request_id] = time.monotonic()
 
     def make_resumable(self, stream: Stream) -> None:
         stream.name = b"%d" % next(self._stream_numbers)

@@ -47,12 +47,10 @@ class SocketShares:
                 del self._idle[owner]
 
     def begin(self, principal: str, socket: CallerSocket) -> bool:
-        """False if the principal has too many requests open. Otherwise `end` must follow."""
-        if self._open[principal] >= self.max_open:
-            return False
+        """False if the principal has too many requests open. Either way, `end` must follow."""
         self.forget(socket)
         self._open[principal] += 1
-        return True
+        return self._open[principal] <= self.max_open
 
     def end(self, principal: str, socket: CallerSocket) -> None:
         self._open[principal] -= 1

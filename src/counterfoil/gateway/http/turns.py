@@ -10,11 +10,17 @@ import math
 import time
 from collections import deque
 
+from counterfoil.operations.shares import Rate
+
 STARTS_PER_PASS = 4
 """Of one principal that is not slowed, in one pass of the event loop."""
 CALM_BACKLOG = 2
+BURST, BURST_SECONDS = 32, 2.0
+"""So many requests may find a longer backlog and be no flood, like an agent's parallel calls."""
 FLOOD_SECONDS = 1.0
-"""A principal floods for this long after more than `CALM_BACKLOG` of its requests were waiting."""
+"""A principal floods for this long after it went beyond that."""
+MAX_BACKLOG = 256
+"""Of a flood that is slowed. The last of them waits this many pauses: 5 seconds at the most."""
 ABOUT_SECONDS = 60.0
 """How long a calm principal counts as being about. An agent's calls are many seconds apart."""
 PAUSE_PER_CPU_SECOND = 3
@@ -36,21 +42,38 @@ class Turns:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._backlogs: dict[str, _Backlog] = {}
+        self._ahead: dict[str, _Backlog] = {}
+        self._bursts = Rate(BURST, BURST_SECONDS)
         self._flooded_at: dict[str, float] = {}
         self._calm_at: dict[str, float] = {}
         """When each calm principal last asked, the latest last."""
         self._unanswered: str | None = None
         """Whose the latest calm request is, until it is answered."""
 
-    def ask(self, principal: str) -> asyncio.Future[None] | None:
-        """What the request must wait for, or None if it may start now."""
+    def has_backlog(self, principal: str) -> bool:
+        return principal in self._backlogs
+
+    def is_full(self, principal: str) -> bool:
+        """A backlog that is not slowed is gone in a moment, however long it is."""
+        backlog = self._backlogs.get(principal)
+        is_long = backlog is not None and len(backlog.turns) >= MAX_BACKLOG
+        return is_long and self._is_slowed(principal, time.monotonic())
+
+    def ask(self, principal: str, *, is_mcp: bool = True) -> asyncio.Future[None] | None:
+        """What the request must wait for, or None if it may start now.
+
+        Nobody is slowed for one that is not MCP, or a scraper of metrics would always be about.
+        """
         now, backlog = time.monotonic(), self._backlogs.get(principal)
-        self._calm_at.pop(principal, None)
-        if backlog is not None and len(backlog.turns) >= CALM_BACKLOG:
+        is_crowded = backlog is not None and len(backlog.turns) >= CALM_BACKLOG
+        if is_crowded and self._bursts.take(principal, now):
+            self._calm_at.pop(principal, None)
             self._flooded_at.pop(principal, None)
             _note(self._flooded_at, principal, now)
             self.answered(principal)  # Nobody gives way to the start of a flood.
-        elif not self._is_flooding(principal, now):
+        elif is_mcp and not self._is_flooding(principal, now):
+            self._calm_at.pop(principal, None)
+            self._flooded_at.pop(principal, None)
             _note(self._calm_at, principal, now)
             self._unanswered = principal
         if backlog is None:
@@ -60,6 +83,14 @@ class Turns:
         backlog.turns.append(self._loop.create_future())
         return backlog.turns[-1]
 
+    def ask_ahead(self, principal: str) -> asyncio.Future[None]:
+        """For a Stop or a refusal. These are never slowed, but start one to a pass of the loop."""
+        if principal not in self._ahead:
+            self._ahead[principal] = _Backlog()
+            self._loop.call_soon(self._next_ahead, principal)
+        self._ahead[principal].turns.append(turn := self._loop.create_future())
+        return turn
+
     def answered(self, principal: str) -> None:
         if principal == self._unanswered:
             self._unanswered = None
@@ -67,19 +98,31 @@ class Turns:
     def _is_flooding(self, principal: str, now: float) -> bool:
         return now - self._flooded_at.get(principal, -math.inf) < FLOOD_SECONDS
 
+    def _is_slowed(self, principal: str, now: float) -> bool:
+        return principal in self._flooded_at and now - self._latest_calm() <= ABOUT_SECONDS
+
+    def _latest_calm(self) -> float:
+        return next(reversed(self._calm_at.values()), -math.inf)
+
+    def _next_ahead(self, principal: str) -> None:
+        _start(self._ahead[principal], 1)
+        if self._ahead[principal].turns:
+            self._loop.call_soon(self._next_ahead, principal)
+        else:
+            del self._ahead[principal]
+
     def _next(self, principal: str) -> None:
         backlog, now = self._backlogs[principal], time.monotonic()
         if not backlog.turns:
             del self._backlogs[principal]
             return
-        calm_at = next(reversed(self._calm_at.values()), -math.inf)
-        if principal in self._calm_at or now - calm_at > ABOUT_SECONDS:
+        if not self._is_slowed(principal, now):
             _start(backlog, STARTS_PER_PASS)
             backlog.cpu_s = None
             self._loop.call_soon(self._next, principal)
             return
         pause_s = SHORTEST_PAUSE_SECONDS
-        waited_s = now - min(calm_at, backlog.started_at)
+        waited_s = now - min(self._latest_calm(), backlog.started_at)
         if self._unanswered is None or waited_s >= LONGEST_PAUSE_SECONDS:
             _start(backlog, 1)
             before_s, backlog.cpu_s, backlog.started_at = backlog.cpu_s, time.process_time(), now
