@@ -77,9 +77,17 @@ async def test_a_principal_lists_and_reaches_only_what_it_is_given(bench):
         ("ann", "mail", "read"),
         ("eve", "desk", "read"),
         ("bob", "desk", "prompts/get"),
+        ("bob", "*", "resources/read"),
     ]
     assert outcome_of(await bob.call("desk__read", idempotencyKey="K")) == "executed"
     assert "result" in await ann.request("resources/read", {"uri": "desk:secret"})
+
+    news = ["notifications/resources/updated", "notifications/tools/list_changed"]
+    script = [*(["notify", method, {"uri": "desk:secret"}] for method in news), "reply"]
+    for caller, first in zip((ann, bob), news, strict=True):
+        standing = await caller.get()
+        await caller.call("desk__read", {"script": script})
+        assert (await anext(events_of(standing)))[1]["method"] == first
 
 
 async def test_a_reload_withdraws_calls_results_tasks_and_resources_of_the_only_server(bench):
@@ -179,6 +187,33 @@ async def test_nobody_approves_their_own_call_where_the_policy_says_so(bench):
         process = await asyncio.create_subprocess_exec(*COUNTERFOIL, *command, by, env={})
         assert await process.wait() == code
     assert (outcome_of(await ann.call("write")), len(desk.effects)) == ("executed", 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "text"),
+    [({"allow": {"desk": ["read"]}}, "access policy"), ({"self_approval": False}, "other than")],
+)
+async def test_a_reload_applies_to_a_call_whose_approval_is_being_asked(bench, change, text):
+    desk = bench.server()
+
+    def policy(**more):
+        grant = {"allow": {"desk": ["*"]}, "approve": {"desk": ["write", "raed"]}} | more
+        return {"http": {"tokens": TOKENS}, "access": {"principals": {"ann": grant}}}
+
+    gateway = await bench.serve_http(**policy())
+    ann = bench.caller(MODERN, token=TOKENS["ann"], capabilities={"elicitation": {}})
+    asked = (await ann.call("write"))["result"]
+    await gateway.logged("desk: access: 'raed' under ann.approve matches no tool.*read")
+    bench.configure(**policy(**change))
+    await gateway.logged("was reloaded")
+
+    yes = {
+        key: {"action": "accept", "content": {"allow": "once"}} for key in asked["inputRequests"]
+    }
+    reply = await ann.call("write", requestState=asked["requestState"], inputResponses=yes)
+
+    assert (outcome_of(reply), desk.effects) == ("not_executed", [])
+    assert text in text_of(reply)
 
 
 async def test_the_policy_in_the_manual_does_what_the_manual_says(bench, issuer):

@@ -9,6 +9,7 @@ from counterfoil.engine.server import Server
 from counterfoil.engine.waiter import Waiter
 from counterfoil.errors import CounterfoilError
 from counterfoil.ledger.interface import LedgerError
+from counterfoil.operations.access import ALL
 from counterfoil.operations.evidence import Evidence, Fact, Outcome
 from counterfoil.operations.ids import operation_id_at
 from counterfoil.operations.operation import Operation
@@ -31,6 +32,7 @@ def deny_call(waiter: Waiter) -> None:
     except ValueError as error:
         waiter.answer(answers.refused(f"The call cannot be used: {error}", error))
         return
+    waiter.approved_by = None
     record = waiter.new_record()
     record.add(Evidence(Fact.UNSENT, waiter.core.now(), detail=DENIED))
 
@@ -47,12 +49,18 @@ def deny_call(waiter: Waiter) -> None:
     waiter.core.journal.save(record, answer)
 
 
-async def deny_request(core: Core, server: Server, caller: Caller, method: str) -> DeniedError:
-    """For a prompt, a resource or a task. The method stands where the tool's name would."""
+async def deny_request(
+    core: Core, server: Server | None, caller: Caller, method: str
+) -> DeniedError:
+    """For a prompt, a resource or a task. The method stands where the tool's name would.
+
+    Without a `server`, it was kept from all that are not the caller's, and is recorded under `*`.
+    """
     now, principal = core.now(), caller.principal
-    name, scope = method[:200].encode("unicode_escape").decode(), server.scope(principal)
+    name = method[:200].encode("unicode_escape").decode()
+    where, scope = (server.name, server.scope(principal)) if server else (ALL, ALL)
     operation = Operation(
-        operation_id_at(now), server.name, name, principal, scope, "read", now, Outcome.PENDING
+        operation_id_at(now), where, name, principal, scope, "read", now, Outcome.PENDING
     )
     record = Record(operation)
     record.add(Evidence(Fact.REQUESTED, now, protocol_version=caller.protocol_version))

@@ -118,6 +118,10 @@ class Engine(Decisions):
         if not (rights.is_whole if tool is None else rights.may_call(tool)):
             raise await deny_request(self._core, server, caller, method)
 
+    async def note_denied(self, caller: Caller, method: str) -> None:
+        """Record that a request with no address was kept from servers that are not the caller's."""
+        await deny_request(self._core, None, caller, method)
+
     # Calls
 
     def submit(self, server: Server, call: Call, deliver: Callable[[Answer], None]) -> Stoppable:

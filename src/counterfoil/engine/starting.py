@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from counterfoil.engine.asking import Asking
 from counterfoil.engine.calls import LOCAL
+from counterfoil.engine.denials import deny_call
 from counterfoil.engine.execution import Execution, Executions
 from counterfoil.engine.journal import Record, TakenError
 from counterfoil.engine.waiter import Waiter
@@ -37,6 +38,12 @@ class Start:
 
     async def after(self, earlier: Operation | None, *, overtaken: bool) -> bool:
         waiter = self._waiter
+        # A person may take minutes over a question, and the policy may be reloaded meanwhile.
+        if waiter.is_denied:
+            deny_call(waiter)
+            return True
+        if self._barred and waiter.approved_by == waiter.call.caller.principal:
+            waiter.approved_by = None
         if waiter.treatment.policy.approve and waiter.approved_by is None:
             approver = None if earlier is None else await self._approver_of(earlier)
             if earlier is None or approver is None:

@@ -107,7 +107,9 @@ class PromptsAndResources:
         if value_of(reference, "type") == "ref/prompt":
             upstream, reference = self._route_prompt(reference)
         else:
-            upstream = await self.owner_of(text_of(reference, "uri"), exchange.caller)
+            upstream = await self.owner_of(
+                text_of(reference, "uri"), exchange.caller, exchange.method
+            )
         params = {**exchange.params, "ref": Raw(rawjson.dumps(reference))}
         reply = await relay(exchange, upstream, params)
         if reply.kind == "rpc_error" and RpcError.from_body(reply.body).code == METHOD_NOT_FOUND:
@@ -125,12 +127,22 @@ class PromptsAndResources:
             reply = await relay(exchange, upstream)
             if reply.kind != "rpc_error":
                 return reply
-        raise _not_found(uri)
+        raise await self._not_found(uri, exchange.caller, exchange.method)
 
-    async def owner_of(self, uri: str, caller: Caller) -> Upstream:
+    async def owner_of(self, uri: str, caller: Caller, method: str) -> Upstream:
         if owner := self._directory.sole or await self._find_owner(uri, caller):
             return owner
-        raise _not_found(uri)
+        raise await self._not_found(uri, caller, method)
+
+    async def _not_found(self, uri: str, caller: Caller, method: str) -> RpcError:
+        """Servers that are not the caller's are not asked, so it cannot learn what they have."""
+        text = "No server has this resource."
+        if closed := [
+            each for each in self._directory.upstreams if not each.rights(caller).is_whole
+        ]:
+            await closed[0].engine.note_denied(caller, method)
+            text = "No server that the access policy lets you read has this resource."
+        return RpcError(names.RESOURCE_NOT_FOUND, text, {"uri": uri})
 
     async def _find_owner(self, uri: str, caller: Caller) -> Upstream | None:
         for method in (RESOURCES, TEMPLATES):
@@ -203,7 +215,3 @@ def fits(uri: str, template: str) -> bool:
         if not found:
             return False
     return rest.endswith(others[-1])
-
-
-def _not_found(uri: str) -> RpcError:
-    return RpcError(names.RESOURCE_NOT_FOUND, "No server has this resource.", {"uri": uri})

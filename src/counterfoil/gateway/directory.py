@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from counterfoil import rawjson
 from counterfoil.app.assembly import Assembly
 from counterfoil.background import Background
+from counterfoil.config.review import review_access
 from counterfoil.engine import Engine, Server
 from counterfoil.operations.access import Rights
 from counterfoil.operations.policy import ServerPolicy
@@ -90,6 +91,17 @@ class Directory:
         self.broken = dict(self._assembly.config.broken)
         self._patience = SOLE_PATIENCE_SECONDS if self.sole else PATIENCE_SECONDS
         self._failed &= {upstream.source for upstream in self.upstreams}
+        self._unreviewed = list(self.upstreams)
+
+    def review_access(self, caller: Caller) -> None:
+        """Warn once of each name in `access` that is no tool of a server that has listed them."""
+        if (access := self._assembly.config.options.access) is None:
+            return
+        for upstream in self._unreviewed[:]:
+            if tools := upstream.source.snapshot(caller):
+                self._unreviewed.remove(upstream)
+                for finding in review_access(access, upstream.name, tools):
+                    logger.warning("%s: %s", upstream.name, finding.message)
 
     def named(self, name: str) -> Upstream | None:
         return next((upstream for upstream in self.upstreams if upstream.name == name), None)

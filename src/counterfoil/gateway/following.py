@@ -63,9 +63,13 @@ class _Watch:
 
     def __init__(self, follower: "Follower", upstream: Upstream) -> None:
         self._follower = follower
-        self._name = upstream.name
-        self.notify = follower.tell
+        self._name, self._rights = upstream.name, upstream.rights
         self.end = upstream.source.watch(follower.caller, self)
+
+    def notify(self, method: str, params: bytes) -> None:
+        # Some servers name each updated resource to every client, subscribed or not.
+        if method != UPDATED or self._rights(self._follower.caller).is_whole:
+            self._follower.tell(method, params)
 
     async def request(self, method: str, params: bytes) -> bytes:
         followers = self._follower.followers
@@ -133,7 +137,7 @@ class Follower(ABC):
             return
         if len(self._subscriptions) >= MAX_SUBSCRIPTIONS:
             raise RpcError(BUSY, f"At most {MAX_SUBSCRIPTIONS} resources can be subscribed to.")
-        owner = await self.followers.catalog.owner_of(uri, self.caller)
+        owner = await self.followers.catalog.owner_of(uri, self.caller, "resources/subscribe")
         await owner.admit(self.caller, "resources/subscribe")
         source = owner.source
         await source.subscribe(uri, self.caller)

@@ -74,6 +74,7 @@ class ToolListing:
 
     async def _fetch(self, caller: Caller) -> dict[str, Offer]:
         offers = {offer.name: offer for offer in await self._toolbox.list_tools(caller)}
+        self._directory.review_access(caller)
         if len(self._listed) >= MAX_CALLERS:
             self._listed.clear()
         self._listed[caller] = offers
