@@ -25,6 +25,9 @@ def _private_user_directories(tmp_path_factory):
         patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
         patch.setenv("COUNTERFOIL_LEDGER", str(home / "ledger.db"))
         patch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
+        for hooks in (profile.hooks for profile in PROFILES if profile.hooks):
+            if hooks.folder_variable and not hooks.folder_variable[0].startswith("XDG_"):
+                patch.delenv(hooks.folder_variable[0], raising=False)
         # Tests decide as a person does, also when an agent runs them.
         for variable in filter(None, (profile.shell_variable for profile in PROFILES)):
             patch.delenv(variable, raising=False)

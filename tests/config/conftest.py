@@ -4,6 +4,12 @@ import pytest
 
 
 @pytest.fixture
+def private_home(tmp_path, monkeypatch):
+    """`wrap --undo` would remove the hooks of the person who runs the tests."""
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture
 def write(tmp_path, monkeypatch):
     """Writes a file under a fresh working directory: bytes or text as they are, else as JSON."""
     monkeypatch.chdir(tmp_path)

@@ -14,6 +14,8 @@ from counterfoil.cli.root import root
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.loading import load
 
+pytestmark = pytest.mark.usefixtures("private_home")
+
 OPENCODE = {
     "model": "some/model",
     "mcp": {

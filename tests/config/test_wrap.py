@@ -23,6 +23,8 @@ from counterfoil.config.wrapping import parse_wrapping
 from counterfoil.operations.policy import EffectWhen
 from counterfoil.recipes.recipe import PLAIN_SELECT
 
+pytestmark = pytest.mark.usefixtures("private_home")
+
 JSON = """\
 {
   // my servers

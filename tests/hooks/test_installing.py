@@ -39,7 +39,7 @@ def files(home):
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
-@pytest.mark.parametrize("undo", [["--hooks"], ["--all", "--yes"]])
+@pytest.mark.parametrize("undo", [[], ["--hooks"], ["--all", "--yes"]])
 def test_undo_leaves_every_file_as_it_was(home, settings, undo):
     (home / ".claude/settings.json").write_bytes(settings.encode())
     before = files(home)
@@ -65,6 +65,17 @@ def test_the_users_own_hooks_keep_their_place(home):
     assert theirs == json.loads(OWN)
     assert "hook --client codex" in ours["hooks"][0]["command"]
     assert len(files(home)) == 2
+
+
+def test_undo_of_a_projects_file_removes_its_clients_hooks_and_says_so(home):
+    (file := home / "app/.mcp.json").parent.mkdir()
+    file.write_text('{"mcpServers": {"a": {"command": "a"}, "b": {"command": "b"}}}')
+    run("wrap", str(file), "--hooks")
+
+    assert "hooks" not in run("wrap", str(file), "--undo", "--server", "a").replace(str(home), "")
+    assert (home / ".claude/settings.json").exists()
+    assert "for all projects" in run("wrap", str(file), "--undo")
+    assert not (home / ".claude/settings.json").exists()
 
 
 def test_all_asks_before_it_installs(home):

@@ -74,6 +74,7 @@ class Project:
             script.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
             script.chmod(0o755)
         self.env = os.environ | {
+            "CLAUDE_CONFIG_DIR": str(directory / "claude"),  # `wrap --undo` removes its hooks.
             "PATH": f"{directory / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "COUNTERFOIL_LEDGER": self.ledger,
             "COUNTERFOIL_TOKEN_STORE": str(directory / "tokens.db"),

@@ -30,7 +30,7 @@ from counterfoil.sources.mcp.redaction import scrub
 @click.option("--hooks", is_flag=True, help="Guard the client's own shell too. Alone: only that.")
 @click.option("--yes", "-y", is_flag=True, help="With --all, do not ask.")
 @click.option("--server", "servers", metavar="NAME", multiple=True, help="Only this entry.")
-@click.option("--undo", is_flag=True, help="Take counterfoil out again. Later edits are kept.")
+@click.option("--undo", is_flag=True, help="Take it out again, hooks too. Later edits are kept.")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and write nothing.")
 @click.option(
     "--ledger",
@@ -61,7 +61,8 @@ def wrap(
     Server names, tool names, allow-lists, variables and comments stay as they are. A backup and a
     policy file are written beside FILE. --all looks in your home and in the working directory.
     """
-    if everywhere == (file is not None) and (everywhere or not hooks):
+    undoes_hooks = undo and not servers
+    if everywhere == (file is not None) and (everywhere or not (hooks or undoes_hooks)):
         raise click.UsageError("Give your client's config as FILE, or --all to find them all.")
     if everywhere and as_json and not (yes or dry_run):
         raise click.UsageError("--all --json cannot ask. Add --yes or --dry-run.")
@@ -76,7 +77,7 @@ def wrap(
         return plan
 
     edit = HookPlan.remove if undo else partial(HookPlan.install, ledger=ledger, launcher=launcher)
-    hook_plans = plan_hooks(file, edit, asked=hooks, implied=undo and not servers)
+    hook_plans = plan_hooks(file, edit, asked=hooks, implied=undoes_hooks)
     if everywhere:
         found = plan_everywhere(plan_for, servers)
         if not as_json:
@@ -90,9 +91,11 @@ def wrap(
             hook_plans.carry_out()
         report_everywhere(found, hook_plans, dry_run=dry_run, undo=undo, as_json=as_json)
     else:
-        has_servers = file is not None and (not hooks or server_names(file))
+        has_servers = file is not None and (not (hooks or hook_plans.writes) or server_names(file))
         plan = plan_for(file, servers) if file and has_servers else None
         _carry_out(plan, hook_plans, dry_run=dry_run, undo=undo, as_json=as_json)
+        if undo and not (file or hooks or as_json):
+            click.echo("That is only the hooks. To unwrap servers, give a FILE or --all.")
     hook_plans.raise_errors()
 
 

@@ -1,6 +1,7 @@
 """`wrap --hooks`: a plan for each client's hooks. A fault in one does not stop the others."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -44,6 +45,8 @@ class HookPlans:
             if plan.action in ("installed", "updated"):
                 off = "You have turned hooks off in this file, and they stay off."
                 change.remark = off if plan.is_turned_off else hooks.consent
+            elif plan.action == "removed":
+                change.remark = "They were for all projects. `wrap --hooks` puts them back."
 
     @property
     def writes(self) -> bool:
@@ -92,7 +95,10 @@ def plan_hooks(
         return HookPlans(clients, edit)
     if not implied:
         return HookPlans([], edit)
-    plans = HookPlans(_user_wide_clients_of(file) if file else clients_with_hooks(), edit)
+    clients: list[ClientProfile] = []
+    with suppress(ConfigError):  # The file is no config of a client that has hooks.
+        clients = _clients_of(file) if file else clients_with_hooks()
+    plans = HookPlans(clients, edit)
     plans.leave_out_unchanged()
     return plans
 
@@ -116,12 +122,6 @@ def _clients_of(file: Path) -> list[ClientProfile]:
             " --hooks, and run `counterfoil wrap --hooks` for the clients on this machine."
         )
     return list(dict.fromkeys(clients))
-
-
-def _user_wide_clients_of(file: Path) -> list[ClientProfile]:
-    """Hooks are for all of a user's projects, so unwrapping one project leaves them."""
-    users = (each for each in client_files(Path.cwd()) if not each.is_of_project)
-    return [one for each in users if each.path.resolve() == file.resolve() for one in each.profiles]
 
 
 def _is_hook_file(client: ClientProfile, file: Path) -> bool:
