@@ -36,6 +36,7 @@ def test_every_clients_unlisted_commands_pass_at_a_glance(hooks):
         ("GH_REPO=a/b timeout -s KILL 30 sudo -u ann gh pr create --fill", "gh pr create"),
         ("gh pr create --body \"$(cat <<'EOF'\nThen git push.\nEOF\n)\"", "gh pr create"),
         ("bash -lc 'gh -R a/b issue comment 1 -b hi'", "gh issue comment"),
+        ("bash -e <<'EOF'\ncd a\ngh issue create -t A\nEOF", "gh issue create"),
         ("URL=$(gh issue create -t A)", "gh issue create"),
         ("gh api repos/a/b/issues -f title=A", "gh api"),
         ("curl -X POST x", "curl"),
@@ -85,6 +86,7 @@ def test_the_exit_code_of_these_lines_is_not_the_commands(line):
         "git push --help",
         "ls # git push",
         "cat > notes <<EOF\ngit push\nEOF",
+        "bash notes.sh <<EOF\ngit push\nEOF",
         "curl -sL x",
         "curl -XGET x",
         "curl -G -d q=1 x",
@@ -94,6 +96,27 @@ def test_the_exit_code_of_these_lines_is_not_the_commands(line):
 )
 def test_other_commands_are_not_found(line):
     assert found(line) == []
+
+
+@pytest.mark.parametrize(
+    ("line", "is_last"),
+    [
+        ("npm test && git push 2>&1", True),
+        ("git push && npm test", False),
+        ("ls && git push && npm test > log", False),
+        ("bash -c 'git push' && npm test", False),
+        ("gh pr create -F - <<EOF && npm test\nText\nEOF", False),
+        ("ls && gh pr create -F - <<EOF\nText\nEOF", True),
+    ],
+)
+def test_a_failure_may_be_that_of_a_later_command(line, is_last):
+    assert [(each.sets_exit_code, each.is_last) for each in found(line)] == [(True, is_last)]
+
+
+def test_a_command_that_is_waited_for_is_not_left_in_the_background():
+    commands = found("curl -d a x & wait; curl -d b x &")
+
+    assert [each.in_background for each in commands] == [False, True]
 
 
 def test_the_directory_and_the_input_are_part_of_a_command():

@@ -3,9 +3,14 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
+from counterfoil.hooks.calls import arguments_of
+from counterfoil.hooks.listed import candidates
+from counterfoil.hooks.parsing import listed_commands
 from tests.hooks.remote import Remote
 from tests.support.upstream import eventually
 
@@ -79,9 +84,20 @@ async def test_a_killed_keeper_leaves_a_hold(client):
 
 async def test_another_commands_exit_code_proves_nothing_and_holds_nothing(client, runs):
     assert client.shell(f"{CREATE} | tail") is None
-    assert client.shell(CREATE) is None
+    assert client.shell(f"{CREATE} && false") is None
 
-    assert await client.outcomes() == ["unconfirmed", "executed"]
+    assert runs() == 2
+    stored = [(each.outcome, each.needs_attention) for each in await client.operations()]
+    assert stored == [("unconfirmed", False)] * 2
+    assert json.loads(client.run("ops", "list", "--attention", "--json").stdout) == []
+
+
+async def test_a_pipe_whose_output_tells_of_a_timeout_is_warned_of_and_needs_a_person(client):
+    assert client.before(line := "curl -d a=1 localhost:3000 | jq") is None
+    client.after(0, "curl: (28) Operation timed out after 5000 milliseconds")
+
+    assert "may or may not" in client.before(line)
+    assert [each.needs_attention for each in await client.operations()] == [True]
 
 
 @pytest.mark.parametrize(
@@ -99,12 +115,40 @@ async def test_a_person_can_have_a_push_looked_up(client):
     remote = Remote(client.project.parent, client.project)
     assert client.before("git push") is None
     assert "Unconfirmed" in client.after(143)
-    assert "was held" in client.before("git push origin main")
+    assert "was held" in client.before("cd .. && HUSKY=0 git -C project push origin main")
 
     remote.git("push", "--quiet")
     (operation,) = await client.operations()
     assert client.run("ops", "lookup", operation.id).returncode == 0
     assert await client.outcomes() == ["executed"]
+    assert client.before("git commit -am More && git push") is None
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "curl -d a -su ann:SECRET x",
+        "curl -d a -u SECRET: x",
+        "curl -d a -b sid=SECRET x",
+        "curl -d a -H 'Cookie: theme=dark; sid=SECRET' x",
+        "curl -d a -H 'Authorization: token SECRET' x",
+        "curl -d a -H 'X-Api-Key: SECRET' 'https://x.invalid/?access_token=SECRET2'",
+        """curl --json '{"password": "SECRET"}' x""",
+        "curl -d a https://hooks.chat.invalid/services/T01/B01/SECRET0123456789abcdefgh",
+        "curl -d a https://chat.invalid/api/webhooks/1234/SECRET0123456789-abcdefgh",
+        "curl -d a https://chat.invalid/bot1234:SECRET0123456789abcdefgh/sendMessage",
+        "twine upload -u ann -p SECRET dist/a.whl",
+        "kubectl create secret generic db --from-literal=dsn=SECRET --from-literal=a=SECRET2",
+        "git push https://ann:SECRET@x.invalid/a.git",
+    ],
+)
+async def test_a_secret_is_masked_wherever_a_command_takes_it(client, line):
+    (command,) = listed_commands(line, str(client.project), candidates(line))
+    ledger = SimpleNamespace(secret=AsyncMock(return_value=b"key"))
+
+    stored = json.dumps(await arguments_of(command, ledger))
+
+    assert ("***" in stored, "SECRET" in stored) == (True, False)
 
 
 async def test_no_secret_reaches_the_ledger(client, runs):

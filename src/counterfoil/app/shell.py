@@ -14,9 +14,11 @@ _RECIPE = Path(source.__file__).with_name("client-shell.toml")
 _TOOLS: dict[str, PolicyFields] = {
     "*": {
         "effect": "write",
-        "identity": ("words", "directory", "input", "masked", "remote", "pushes"),
+        "identity": ("words", "directory", "input", "masked"),
     },
     PUSH: {
+        # Not the directory: `git -C app push` and `cd app && git push` are one push.
+        "identity": ("words", "masked", "remote", "pushes", "follows_new_work"),
         "key_argument": "operation",
         "lookup": Lookup(tool=PUSH_LOOKUP, found="structuredContent.found"),
         "settle_after": RECIPE_SETTLE_AFTER_S,

@@ -25,15 +25,29 @@ from counterfoil.sources.shell.pushes import describe_push
 from counterfoil.sources.shell.source import PUSH, ShellSource
 
 _STORED_CHARACTERS = 4000
+# After a push has hung, a model often tries again with one of these. It is still the same push.
+_QUIETING = ("GIT_TERMINAL_PROMPT", "GIT_TRACE", "GIT_CURL_VERBOSE", "GIT_SSH_COMMAND", "HUSKY")
 _TIMED_OUT, _SIGNALS = 124, range(129, 160)
-_PASSWORD = re.compile(r"(?:^|\0)(?:(?:-u|--(?:proxy-)?user)[\0=]?[^\0:]*:|--otp[\0=])([^\0]+)")
+# Secrets that only their place gives away, in a command's words joined by NUL.
+_USER = r"\0(?:-[fiksSLv]*[uU]|--(?:proxy-)?user)[\0=]?"
+_SECRET_PLACES = (
+    _USER + r"[^\0:]*:([^\0]+)",
+    _USER + r"([^\0:]+):(?:[xX]|x-oauth-basic)?(?:\0|$)",  # An API key as the user.
+    r"\0--otp[\0=]([^\0]+)",
+    r"^(?:\S*/)?curl(?:\0.*)?\0-[fiksSLv]*b\0?([^\0]*=[^\0]+)",
+    r"^(?:\S*/)?twine(?:\0.*)?\0-p\0?([^\0]+)",
+    r"(?i)\0(?:-H|--header=)?cookie: *([^\0]+)",
+    r"\0--from-literal[\0=][^\0=]*=([^\0]{6,})",
+    # Whoever has the address of a webhook or a bot can post with it.
+    r"(?i)https?://[^\0\s]*?(?:hook[^\0\s]*/|/bot\d+:)([\w-]{20,})",
+)
 
 
 async def arguments_of(command: Command, ledger: Ledger) -> dict[str, Any]:
     """What is stored of a command, and compared."""
     words = [*command.variables, *command.words]
     mask = _redactor(command)
-    shown = [mask(word) for word in scrub_arguments(words)]
+    shown = scrub_arguments([mask(word) for word in words])
     given = mask(command.input)
     pairs = zip([*words, command.input], [*shown, given], strict=True)
     arguments = {
@@ -47,14 +61,19 @@ async def arguments_of(command: Command, ledger: Ledger) -> dict[str, Any]:
     if secrets and (key := await ledger.secret(create=True)):
         arguments["masked"] = hmac.new(key, rawjson.dumps(secrets), "sha256").hexdigest()[:32]
     if command.name == PUSH:
-        arguments |= await describe_push(words, command.directory, command.follows_others)
+        is_plain = all(each.partition("=")[0] in _QUIETING for each in command.variables)
+        given_words = command.words if is_plain else words
+        arguments |= await describe_push(given_words, command.directory, command.follows_new_work)
     return {name: value for name, value in arguments.items() if value}
 
 
 def _redactor(command: Command) -> Redactor:
-    """It also knows the options of curl and npm that take a password."""
     redactor = Redactor(arguments=[*command.variables, *command.words, command.input])
-    redactor.secrets += _PASSWORD.findall("\0".join(command.words))
+    joined = "\0".join(command.words)
+    redactor.secrets += [
+        each for place in _SECRET_PLACES for each in re.findall(place, joined, re.S)
+    ]
+    redactor.secrets.sort(key=len, reverse=True)  # One may be a part of another.
     return redactor
 
 
@@ -106,7 +125,7 @@ class CommandCall:
             self.lose(SourceError("it was left to run in the background"))
         elif ending.kind == "ended":
             self.lose(InconclusiveError("it ended, but the client gave no exit code"))
-        elif not self.command.sets_exit_code:
+        elif not self.command.sets_exit_code or (ending.code and not self.command.is_last):
             self.lose(InconclusiveError("it ended, but the line's exit code is another command's"))
         elif not self._has_ended:
             self._has_ended = True
@@ -122,6 +141,8 @@ class CommandCall:
             if was_open:
                 self.waiter.stop("disconnect")
             return ""
+        if is_inconclusive and operation is not None and not operation.settled:
+            self._engine.note_told(operation, "the model got its output", with_reply=True)
         if was_open:
             self.waiter.delivered()
         elif operation is not None and operation.answered:

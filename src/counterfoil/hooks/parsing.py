@@ -19,6 +19,11 @@ _WRAPPERS = {
     **dict.fromkeys(("setsid", "xargs"), False),
 }
 _SHELLS = ("bash", "dash", "sh", "zsh")
+# After one of these, `git push` sends other work than it would have before the line.
+_MOVING_REFS = {
+    *("am", "branch", "checkout", "cherry-pick", "commit", "merge", "pull", "rebase", "reset"),
+    *("revert", "switch", "tag", "version"),
+}
 _SEQUENCES = ("program", "subshell", "compound_statement", "command_substitution")
 _PARSER = Parser(Language(tree_sitter_bash.language()))
 
@@ -34,15 +39,19 @@ class Command(NamedTuple):
     """The text of what is piped or redirected into it."""
     sets_exit_code: bool
     """If the line exits with 0, so did this command. Not so before `|`, `;` or `||`."""
+    is_last: bool
+    """No command after `&&` can be the one that failed."""
     in_background: bool
-    follows_others: bool
-    """An earlier command of the line may change what it does."""
+    follows_new_work: bool
+    """An earlier command of the line may make a commit, or move to another."""
 
 
 class _Place(NamedTuple):
     sets_exit_code: bool = True
+    is_last: bool = True
     in_background: bool = False
     input: str = ""
+    heredoc: str = ""
 
     def hidden(self, is_hidden: bool = True) -> "_Place":
         return self._replace(sets_exit_code=False) if is_hidden else self
@@ -58,7 +67,7 @@ class _Finder:
     def __init__(self, directory: str, entries: Sequence[Listed]) -> None:
         self.found: list[Command] = []
         self._entries, self._directory = entries, directory
-        self._follows_others = False
+        self._follows_new_work = False
 
     def read(self, line: str, place: _Place) -> None:
         root = _PARSER.parse(line.encode(errors="replace")).root_node
@@ -70,8 +79,9 @@ class _Finder:
             self._command(node, place)
         elif node.type in _SEQUENCES:
             directory = self._directory
-            for part in parts:
-                if part.next_sibling is not None and part.next_sibling.type == "&":
+            for at, part in enumerate(parts):
+                is_left = part.next_sibling is not None and part.next_sibling.type == "&"
+                if is_left and not any(_text(each) == "wait" for each in parts[at:]):
                     self._visit(part, place.hidden()._replace(in_background=True))
                 else:
                     self._visit(part, place.hidden(part != parts[-1]))
@@ -86,7 +96,8 @@ class _Finder:
         else:
             passes_on = node.type in ("list", "variable_assignment", "heredoc_redirect")
             for part in parts:
-                self._visit(part, place.hidden(not passes_on or _has(node, "||")))
+                within = place._replace(is_last=place.is_last and part == parts[-1])
+                self._visit(part, within.hidden(not passes_on or _has(node, "||")))
 
     def _redirected(self, parts: list[Node], place: _Place) -> None:
         """The grammar puts the rest of a line that has `<<EOF` inside that redirection."""
@@ -94,22 +105,24 @@ class _Finder:
         given = "".join(map(_input_of, redirections))
         place = place._replace(input=place.input + given)
         goes_on = any(_has(each, "pipeline") or _has(each, "||") for each in redirections)
-        self._visit(body, place.hidden(goes_on))
+        is_last = place.is_last and not any(_has(each, "&&") for each in redirections)
+        self._visit(body, place.hidden(goes_on)._replace(is_last=is_last, heredoc=given))
         for redirection in redirections:
             self._visit(redirection, place)
 
     def _command(self, node: Node, place: _Place) -> None:
         for child in node.named_children:
-            self._visit(child, place.hidden()._replace(input=""))
+            self._visit(child, place.hidden()._replace(input="", heredoc=""))
         named = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
         words = [_value(each) for each in named]
         variables = [_text(each) for each in node.children if each.type == "variable_assignment"]
         given = "".join(map(_input_of, node.children_by_field_name("redirect")))
-        if words[:1] == ["cd"]:
-            self._directory = os.path.join(self._directory, os.path.expanduser([*words, "~"][1]))
+        if words[:1] in (["cd"], ["pushd"]):
+            target = next((word for word in words[1:] if word not in ("--", "-L", "-P")), "~")
+            self._directory = os.path.join(self._directory, os.path.expanduser(target))
         elif words:
             self._run(words, variables, place._replace(input=place.input + given))
-            self._follows_others = True
+            self._follows_new_work |= not _MOVING_REFS.isdisjoint(words[1:])
 
     def _run(self, words: list[str], variables: list[str], place: _Place) -> None:
         program = program_of(words[0])
@@ -123,16 +136,20 @@ class _Finder:
                     os.path.normpath(self._directory),
                     place.input,
                     place.sets_exit_code,
+                    place.is_last,
                     place.in_background,
-                    self._follows_others,
+                    self._follows_new_work,
                 )
             )
         elif program == "eval":
             self.read(" ".join(words[1:]), place)
         elif program in _SHELLS:
-            for option, script in pairwise(words):
-                if re.fullmatch("-[a-z]*c[a-z]*", option):
-                    self.read(script, place)
+            pairs = pairwise(words)
+            scripts = [script for option, script in pairs if re.fullmatch("-[a-z]*c[a-z]*", option)]
+            if scripts:
+                self.read(scripts[0], place._replace(heredoc=""))
+            elif "-s" in words or all(word[:1] == "-" for word in words[1:]):
+                self.read(place.heredoc, place._replace(input="", heredoc=""))
         elif program in _WRAPPERS:
             programs = {*_WRAPPERS, *_SHELLS, *(each.words[0] for each in self._entries)}
             at = next((n for n in range(1, len(words)) if program_of(words[n]) in programs), 0)

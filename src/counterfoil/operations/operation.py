@@ -129,7 +129,8 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
     def needs_attention(self) -> bool:
         """Only a person can move it on. Such an operation is never pruned."""
         if self.outcome is UNCONFIRMED:
-            return self.effect != "read"
+            # The caller of a command such as `curl … | jq` has read how it ended, and we cannot.
+            return self.effect != "read" and not (self.inconclusive and self.handed_over)
         return self.contradicted > 0 or self.awaiting == "approval"
 
     @property

@@ -21,6 +21,15 @@ _PLAIN_OPTION = re.compile(
     r"|(no-)?(verify|progress|atomic)|porcelain)"
 )
 _DELETE = ("-d", "--delete")
+_BRANCHES, _TAGS = "refs/heads/", "refs/tags/"
+# The options that push every ref of a kind.
+_WHOLE = {
+    "--all": (_BRANCHES,),
+    "--branches": (_BRANCHES,),
+    "--tags": (_TAGS,),
+    "--mirror": (_BRANCHES, _TAGS),
+}
+_REFS_SHOWN = 5
 _PROTOCOLS = "file:git:http:https:ssh"
 _GIT_TIMEOUT_S = 9.0
 
@@ -33,13 +42,14 @@ class _Push(NamedTuple):
     """What the repository last knew of those refs."""
 
 
-async def describe_push(words: list[str], directory: str, follows_others: bool) -> dict[str, Any]:
+async def describe_push(words: list[str], directory: str, follows_new_work: bool) -> dict[str, Any]:
     """Arguments for its operation. The same words after a new commit are another push."""
     try:
         push = await _resolve(words, directory)
     except SourceError:
         with suppress(SourceError):
-            return {"pushes": {"HEAD": await _git(directory, "rev-parse", "HEAD")}}
+            head = await _git(directory, "rev-parse", "HEAD")
+            return {"pushes": {"HEAD": head}, "follows_new_work": follows_new_work}
         return {}
     return {
         "words": None,  # `git push` and `git push origin main` may be the same push.
@@ -47,7 +57,7 @@ async def describe_push(words: list[str], directory: str, follows_others: bool) 
         "pushes": push.wanted,
         "tracked": push.tracked,
         "resolve": [scrub(word) for word in words],
-        "follows_others": follows_others,
+        "follows_new_work": follows_new_work,
     }
 
 
@@ -58,31 +68,48 @@ async def find_push(arguments: Mapping[str, Any]) -> str | None:
     now, wanted = await _resolve(arguments["resolve"], arguments["directory"]), arguments["pushes"]
     if scrub(now.url) != arguments["remote"] or now.wanted.keys() != wanted.keys():
         raise SourceError("the repository's branch or remote has changed since")
-    if arguments.get("follows_others"):  # As in `git commit && git push`.
+    if arguments.get("follows_new_work"):  # As in `git commit && git push`.
         wanted = now.wanted
     root = Path(arguments["directory"]).anchor
-    listing = await _git(root, "ls-remote", "--", now.url, *wanted, protocols=_PROTOCOLS)
-    listed = {ref: name for name, ref in map(str.split, listing.splitlines())}
+    kinds = _kinds_pushed_whole(arguments["resolve"])
+    asked = [*(f"{kind}*" for kind in kinds), *(ref for ref in wanted if not ref.startswith(kinds))]
+    listed = _refs_in(
+        await _git(root, "ls-remote", "--refs", "--", now.url, *asked, protocols=_PROTOCOLS)
+    )
     there = {ref: listed.get(ref, "") for ref in wanted}
+    if "--mirror" in arguments["resolve"]:  # It also deletes what only the remote has.
+        there |= listed
+        if there == wanted == arguments["tracked"]:
+            raise SourceError("it is not known whether the remote had other refs before")
     if not all(wanted[ref] or arguments["tracked"][ref] for ref in wanted):
         raise SourceError("it deletes a ref that is not known to have been there")
     if there == arguments["tracked"]:
         return None
     if there != wanted:
         raise SourceError("the remote has changed, but not to what was pushed")
-    return "; ".join(
+    shown = [
         f"the remote has {name[:12]} at {ref}" if name else f"the remote has no {ref}"
         for ref, name in there.items()
-    )
+    ]
+    more = len(shown) - _REFS_SHOWN
+    return "; ".join(shown[:_REFS_SHOWN]) + (f"; and {more} more as pushed" if more > 0 else "")
+
+
+def _kinds_pushed_whole(words: Sequence[str]) -> tuple[str, ...]:
+    return tuple(kind for word in words for kind in _WHOLE.get(word, ()))
+
+
+def _refs_in(listing: str) -> dict[str, str]:
+    return {ref: name for name, ref in map(str.split, listing.splitlines())}
 
 
 async def _resolve(words: Sequence[str], directory: str) -> _Push:
-    """Raises `SourceError` for a push that is not plain, such as one with `--all`."""
+    """Raises `SourceError` for a push that is not plain, such as one with `--prune`."""
     before, after = words[1 : words.index("push")], words[words.index("push") + 1 :]
     if len(before) == 2 and before[0] == "-C":
         directory, before = str(Path(directory, before[1])), []
     options = [word for word in after if word.startswith("-")]
-    if before or not all(_PLAIN_OPTION.fullmatch(each) or each in _DELETE for each in options):
+    if before or not all(map(_PLAIN_OPTION.fullmatch, set(options) - {*_DELETE, *_WHOLE})):
         raise SourceError("this push has options whose effect is not known")
     entries = (await _git(directory, "config", "--list", "-z")).split("\0")
     config = {name: value for name, _, value in (entry.partition("\n") for entry in entries)}
@@ -98,16 +125,19 @@ async def _resolve(words: Sequence[str], directory: str) -> _Push:
         raise SourceError("the repository's config decides what this push changes")
     if ":" not in url:
         url = str(Path(await _git(directory, "rev-parse", "--show-toplevel"), url))
-    push = _Push(url, {}, {})
-    for refspec in refspecs or ["HEAD"]:
+    kinds = _kinds_pushed_whole(options)
+    listing = ("for-each-ref", "--format=%(objectname) %(refname)")
+    wanted = _refs_in(await _git(directory, *listing, *kinds)) if kinds else {}
+    for refspec in refspecs or ([] if kinds else ["HEAD"]):
         refspec = f":{refspec}" if set(options) & {*_DELETE} else refspec.removeprefix("+")
         ref, name = await _target(refspec, directory, config)
-        tracking = ref.replace("refs/heads/", f"refs/remotes/{remote}/", 1)
-        push.wanted[ref], push.tracked[ref] = name, ""
-        if tracking != ref:
-            with suppress(SourceError):
-                push.tracked[ref] = await _object(directory, tracking)
-    return push
+        wanted[ref] = name
+    if not wanted:
+        raise SourceError("this push names no ref")
+    tracking = f"refs/remotes/{remote}/"
+    known = _refs_in(await _git(directory, *listing, tracking))
+    tracked = {ref: known.get(ref.replace(_BRANCHES, tracking, 1), "") for ref in wanted}
+    return _Push(url, wanted, tracked)
 
 
 async def _target(refspec: str, directory: str, config: Mapping[str, str]) -> tuple[str, str]:
