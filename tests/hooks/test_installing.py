@@ -86,14 +86,21 @@ def test_all_asks_before_it_installs(home):
     assert len(files(home)) == 5
 
 
-def test_a_broken_file_is_named_and_the_others_are_done(home):
-    (home / ".gemini/settings.json").write_text('{"hooks": []}')
+@pytest.mark.parametrize(
+    ("hooks", "error"),
+    [
+        ("[]", "1:2: hooks: expected an object"),
+        ('{"AfterTool": {"a": 1}}', "1:12: hooks.AfterTool"),
+    ],
+)
+def test_a_broken_file_is_named_and_the_others_are_done(home, hooks, error):
+    (home / ".gemini/settings.json").write_text(f'{{"hooks": {hooks}}}')
 
     result = CliRunner().invoke(root, ["wrap", "--hooks"])
 
     assert result.exit_code != 0
     assert result.output.count("installed") == 4
-    assert "settings.json:1:2: hooks: expected an object" in result.output
+    assert f"settings.json:{error}" in result.output
 
 
 def test_a_hook_whose_program_is_gone_denies_nothing_and_doctor_finds_it(home):

@@ -83,7 +83,7 @@ async def test_a_killed_keeper_leaves_a_hold(client):
 
 
 async def test_another_commands_exit_code_proves_nothing_and_holds_nothing(client, runs):
-    assert client.shell(f"{CREATE} | tail") is None
+    assert client.shell(f"{CREATE} | tail; echo pull/504 Keep-Alive: timeout=5") is None
     assert client.shell(f"{CREATE} && false") is None
 
     assert runs() == 2
@@ -102,7 +102,13 @@ async def test_a_pipe_whose_output_tells_of_a_timeout_is_warned_of_and_needs_a_p
 
 @pytest.mark.parametrize(
     ("code", "output", "outcome"),
-    [(28, "", "unconfirmed"), (7, "curl: (7) Failed to connect to localhost port 3000", "failed")],
+    [
+        (28, "", "unconfirmed"),
+        (7, "curl: (7) Failed to connect to localhost port 3000", "failed"),
+        (0, "<html>\n<head><title>504 Gateway Time-out</title>", "unconfirmed"),
+        (0, "HTTP/2 422\n\nNo title", "failed"),
+        (0, "HTTP/1.1 401 Who\n\nHTTP/1.1 201 Created\nKeep-Alive: timeout=5", "executed"),
+    ],
 )
 async def test_curls_timeout_leaves_doubt_and_its_refusal_does_not(client, code, output, outcome):
     assert client.before("curl -s -d a=1 localhost:3000") is None

@@ -17,8 +17,6 @@ from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Policy
 from counterfoil.presentation import answers
 from counterfoil.presentation.answers import Answer, Verdict
-from counterfoil.recipes import any_server
-from counterfoil.recipes.answers import ServerReply
 from counterfoil.sources.interface import InconclusiveError, Listener, Reply, SourceError
 from counterfoil.sources.mcp.redaction import Redactor, scrub_arguments
 from counterfoil.sources.shell.pushes import describe_push
@@ -28,6 +26,14 @@ _STORED_CHARACTERS = 4000
 # After a push has hung, a model often tries again with one of these. It is still the same push.
 _QUIETING = ("GIT_TERMINAL_PROMPT", "GIT_TRACE", "GIT_CURL_VERBOSE", "GIT_SSH_COMMAND", "HUSKY")
 _TIMED_OUT, _SIGNALS = 124, range(129, 160)
+# In the output of a line such as `curl … | tail`, whose repeat is then stopped once. That output
+# is mostly a success, so a bare "timeout" or "502" is no sign, as it would be in an error.
+_DOUBT = re.compile(
+    r"timed out|(gateway|i/o|handshake) time-?out|bad gateway|deadline exceeded|broken pipe"
+    r"|connection reset|hung up|unexpected (eof|disconnect)|etimedout|econnreset"
+    r'|http[/\d.]* 50[24]|curl: \((16|18|28|52|55|56|92)\)|"error": *"[^"]*timeout',
+    re.IGNORECASE,
+)
 # Secrets that only their place gives away, in a command's words joined by NUL.
 _USER = r"\0(?:-[fiksSLv]*[uU]|--(?:proxy-)?user)[\0=]?"
 _SECRET_PLACES = (
@@ -137,7 +143,7 @@ class CommandCall:
         operation = await self.operation()
         was_open, self._is_answer_open = self._is_answer_open, False
         is_inconclusive = isinstance(answer.cause, InconclusiveError)
-        if ending is None or (is_inconclusive and _suggests_doubt(ending.output)):
+        if ending is None or (is_inconclusive and _DOUBT.search(ending.output)):
             if was_open:
                 self.waiter.stop("disconnect")
             return ""
@@ -184,9 +190,3 @@ class CommandCall:
         }
         body = rawjson.dumps(result)
         return Reply("tool_error" if ending.code else "result", body)
-
-
-def _suggests_doubt(output: str) -> bool:
-    """As when `curl … | tail` prints that it timed out. The repeat is then stopped once."""
-    said = ServerReply({"content": [{"type": "text", "text": output}], "isError": True})
-    return any_server.read_reply({}, said) == "unknown"

@@ -128,7 +128,7 @@ class HookPlan:
         if not present.given:
             editor.put(["hooks"], events)
         for event in events if present.given else ():
-            if present[event].value:
+            if present[event].elements():
                 editor.append(["hooks", event], entry)
             else:
                 editor.put(["hooks", event], [entry])
