@@ -139,9 +139,9 @@ async def test_sockets(bench, monkeypatch):
         writers.append(writer)
         return reader, writer
 
-    async def stays_open(name, connection=None):
+    async def stays_open(name, connection=None, path="/metrics"):
         reader, writer = connection or await connect()
-        head = f"GET /metrics HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKENS[name]}"
+        head = f"GET {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKENS[name]}"
         writer.write(f"{head}\r\n\r\n".encode())
         answer = (await reader.readuntil(b"\r\n\r\n")).decode()
         await reader.readexactly(int(answer.split("content-length: ")[1].split()[0]))
@@ -150,6 +150,7 @@ async def test_sockets(bench, monkeypatch):
     his = await connect()
     assert await stays_open("bob", his)
     assert [await stays_open("ann") for _ in range(4)] == [True, True, False, False]
+    assert not await stays_open("ann", path="/mcp")  # A refusal closes no other socket either.
     silent = [await connect() for _ in range(3)]
     async with asyncio.timeout(60):
         assert await silent[0][0].read() == b""

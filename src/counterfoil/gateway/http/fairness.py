@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from counterfoil.gateway.codes import over_limit
-from counterfoil.gateway.http.asgi import CLOSE, RETRY_SOON, SESSION, Request, StatusError
+from counterfoil.gateway.http.asgi import CLOSE, RETRY_SOON, SESSION, Request, StatusError, respond
 from counterfoil.gateway.http.sockets import SocketShares
 from counterfoil.gateway.http.turns import MAX_BACKLOG, Turns
 from counterfoil.wire import messages
@@ -33,13 +33,16 @@ class Fairness:
 
         def send(message: dict[str, Any]) -> Awaitable[None]:
             # A client that is told of the closing cannot send its next call into it.
-            if "headers" in message and sockets.is_full(principal):
+            if sockets.is_full(principal) and CLOSE not in message.get("headers", [CLOSE]):
                 message["headers"] = [*message["headers"], CLOSE]
             return request.send(message)
 
         has_room = sockets.begin(principal, request.connection)
         try:
             await serve(await self._wait(request._replace(send=send), has_room, is_mcp))
+        except StatusError as refusal:
+            # Answered here, so that this socket is the one to close, not one that may be in use.
+            await respond(send, refusal.status, refusal.body, refusal.headers)
         finally:
             self._turns.answered(principal)
             sockets.end(principal, request.connection)
