@@ -1,4 +1,5 @@
 // The stock Go Copilot SDK on counterfoil: call a tool, abort another, survive a kill.
+// Run it with: go run .
 package main
 
 import (

@@ -1,4 +1,7 @@
-"""The stock Python Copilot SDK on counterfoil: call a tool, abort another, survive a kill."""
+"""The stock Python Copilot SDK on counterfoil: call a tool, abort another, survive a kill.
+
+Run it with: pip install -r requirements.txt && python main.py
+"""
 
 import asyncio
 import os

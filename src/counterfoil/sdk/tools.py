@@ -84,6 +84,17 @@ class Tools:
         """Call tools through your own `mcp` client. It is never reconnected or closed.
 
         After you reconnect, add the new one under the same name: it inherits keys and holds.
+        The client's own callbacks answer the server's questions.
+
+        The client hides some evidence, so these are `unconfirmed` until a lookup settles them:
+
+        - A stopped call, since the client drops a late reply. `on_stop: "detach"` avoids that.
+        - The errors -32000, -32001, -32600, -32601, -32603 and -32700, which it also uses for its
+          own failures.
+        - The first call after it has closed.
+        - An HTTP 404 with a JSON-RPC error, even if the session had expired.
+
+        Give it `keep_open_on_network_error=True`, or a network error cancels your `async with`.
         """
         await self._home.call(partial(self._added.add_session, name, session, policy))
 

@@ -1,4 +1,5 @@
 // The stock Go Copilot SDK on counterfoil: a managed server with refreshed headers, a connector.
+// It needs DESK_URL, a token.txt, and a COUNTERFOIL_CONNECTOR_CATALOG that lists "helpdesk".
 package main
 
 import (

@@ -1,4 +1,5 @@
 //! The stock Rust Copilot SDK on counterfoil: call a tool, abort another, survive a kill.
+//! Run it with: cargo run
 
 use std::{env, fs::OpenOptions, io::Write, path::PathBuf, sync::Arc};
 

@@ -13,7 +13,10 @@ __all__ = ["as_tools"]
 
 
 def as_tools(tools: Iterable[Tool], *, images: bool = True) -> list[FunctionTool]:
-    """For `Agent(tools=...)`. Every outcome reaches the model as a result, never an exception."""
+    """For `Agent(tools=...)`. Every outcome reaches the model as a result, never an exception.
+
+    Structured content is in the text item's `additional_properties["structured_content"]`.
+    """
     return [_adapt(tool, images) for tool in each_tool(tools)]
 
 

@@ -19,7 +19,10 @@ _STEP: ContextVar[str | None] = ContextVar("counterfoil_step", default=None)
 
 
 def as_tools(tools: Iterable[Tool], *, images: bool = True) -> list[BaseTool]:
-    """For `create_agent`. Every outcome reaches the model as a result, never an exception."""
+    """For `create_agent`. Every outcome reaches the model as a result, never an exception.
+
+    Structured content is the message's `artifact`.
+    """
     return [
         _Adapted(
             name=tool.name,

@@ -14,7 +14,10 @@ __all__ = ["as_tools"]
 
 
 def as_tools(tools: Iterable[Tool], *, images: bool = True) -> list[agents.Tool]:
-    """For `Agent(tools=...)`. Every outcome reaches the model as a result, never an exception."""
+    """For `Agent(tools=...)`. Every outcome reaches the model as a result, never an exception.
+
+    Structured content is in the output's `custom_data["structured_content"]`, unless it has images.
+    """
     return [_adapt(tool, images) for tool in each_tool(tools)]
 
 

@@ -15,7 +15,10 @@ __all__ = ["as_tools"]
 
 
 def as_tools(tools: Iterable[Tool], *, images: bool = True) -> list[pydantic_ai.Tool[Any]]:
-    """For `Agent(tools=...)`. Every outcome reaches the model as a result, never an exception."""
+    """For `Agent(tools=...)`. Every outcome reaches the model as a result, never an exception.
+
+    Structured content is the tool return's `metadata`.
+    """
     return [_adapt(tool, images) for tool in each_tool(tools)]
 
 

@@ -1,4 +1,5 @@
 //! The stock Rust Copilot SDK on counterfoil: a managed server with refreshed headers, a connector.
+//! It needs DESK_URL, a token.txt, and a COUNTERFOIL_CONNECTOR_CATALOG that lists "helpdesk".
 
 use std::{env, fs, path::PathBuf, sync::Arc};
 

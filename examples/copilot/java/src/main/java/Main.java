@@ -1,3 +1,6 @@
+// Run it with:
+//   mvn -q compile dependency:copy-dependencies
+//   java -cp 'target/classes:target/dependency/*' Main
 import com.github.copilot.sdk.CopilotClient;
 import com.github.copilot.sdk.CopilotSession;
 import com.github.copilot.sdk.generated.ExternalToolCompletedEvent;
