@@ -54,14 +54,20 @@ def test_the_readme_from_wrap_to_the_console(programs, tmp_path):
     (snippet,) = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
     body = textwrap.indent(snippet, "    ")
     script = f"import asyncio, counterfoil\nasync def main():\n{body}asyncio.run(main())"
-    wrap, check, ops = (
+    wrap, doctor, ops = (
         [programs / "counterfoil", *shlex.split(line)]
         for line in re.findall(r"^counterfoil (.*?) +#", README, re.MULTILINE)
     )
+    home = tmp_path / "home"
+    (home / ".cursor").mkdir(parents=True)
+    # No variable may lead `wrap --all` to the clients of the person who runs the tests.
+    user = ["env", "-i", f"HOME={home}", f"PATH={programs}:{os.defpath}"]
     with TicketDesk(tmp_path / "desk") as desk:
-        (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"desk": desk.entry}}))
-        run(*wrap, cwd=tmp_path)
-        assert "create_ticket" in run(*check, cwd=tmp_path)
+        for config in (home / ".cursor" / "mcp.json", tmp_path / "mcp.json"):
+            config.write_text(json.dumps({"mcpServers": {"desk": desk.entry}}))
+        run(*user, *wrap, "--yes", cwd=home)
+        assert str(programs) in (home / ".cursor" / "mcp.json").read_text()
+        assert "desk" in run(*user, *doctor, cwd=home)
         for _ in range(2):
             run(programs / "python", "-c", script, cwd=tmp_path)
         assert [ticket.title for ticket in desk.tickets()] == ["Printer on fire"]

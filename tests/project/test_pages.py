@@ -9,7 +9,7 @@ import pytest
 from counterfoil.cli.root import root
 from tests.support.programs import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def anchors(page):
@@ -26,8 +26,9 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    readme = (ROOT / "README.md").read_text("utf-8")
+    paths = {page.relative_to(ROOT).as_posix() for page in PAGES} - {"README.md"}
+    assert [path for path in paths if f"({path})" not in readme] == []
 
 
 def commands():

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.released.project import DATA, RECORDED_IN, Project
-from tests.support.programs import ROOT, require
+from tests.support.programs import ROOT
 
 RELEASE = "ddb39c7"
 
@@ -38,7 +38,8 @@ def released(tmp_path_factory):
     """The variables with which a child process runs the release's code."""
     directory = tmp_path_factory.mktemp("released")
     archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, capture_output=True)
-    require(archive.returncode == 0, f"a git checkout that has the commit {RELEASE}")
+    if archive.returncode != 0:
+        pytest.skip(f"needs a clone whose history has the commit {RELEASE}")
     subprocess.run(["tar", "-x"], cwd=directory, input=archive.stdout, check=True)
     env = {"PYTHONPATH": str(directory / "src"), "PYTHONDONTWRITEBYTECODE": ""}
     where = [sys.executable, "-c", "import counterfoil; print(counterfoil.__file__)"]

@@ -15,7 +15,7 @@ from counterfoil.cli.wrap_hooks import HookPlans, plan_hooks
 from counterfoil.cli.wrap_report import print_changes, print_summary, report_of
 from counterfoil.config.errors import ConfigError
 from counterfoil.config.found import server_names
-from counterfoil.config.wrap.hooks import HookPlan
+from counterfoil.config.wrap.hooks import HookPlan, clients_with_hooks
 from counterfoil.config.wrap.plans import WrapPlan
 from counterfoil.config.wrapping import serve_position
 from counterfoil.ledger.opening import file_of, is_postgres
@@ -77,6 +77,9 @@ def wrap(
         return plan
 
     edit = HookPlan.remove if undo else partial(HookPlan.install, ledger=ledger, launcher=launcher)
+    if everywhere and hooks and not clients_with_hooks():
+        click.echo("None of your clients has hooks, so no shell is guarded.", err=True)
+        hooks = False
     hook_plans = plan_hooks(file, edit, asked=hooks, implied=undoes_hooks)
     if everywhere:
         found = plan_everywhere(plan_for, servers)
