@@ -117,6 +117,13 @@ async def test_curls_timeout_leaves_doubt_and_its_refusal_does_not(client, code,
     assert await client.outcomes() == [outcome]
 
 
+async def test_a_retry_with_more_patience_is_the_same_command(client):
+    assert client.before("curl -s -m 5 -d a=1 localhost:3000") is None
+    client.after(28)
+
+    assert "was held" in client.before("CI=1 curl -v -d a=1 localhost:3000 --max-time 60 | jq")
+
+
 async def test_a_person_can_have_a_push_looked_up(client):
     remote = Remote(client.project.parent, client.project)
     assert client.before("git push") is None

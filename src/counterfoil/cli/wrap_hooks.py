@@ -95,7 +95,7 @@ def plan_hooks(
         return HookPlans(clients, edit)
     if not implied:
         return HookPlans([], edit)
-    clients: list[ClientProfile] = []
+    clients = []
     with suppress(ConfigError):  # The file is no config of a client that has hooks.
         clients = _clients_of(file) if file else clients_with_hooks()
     plans = HookPlans(clients, edit)

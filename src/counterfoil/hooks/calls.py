@@ -23,8 +23,15 @@ from counterfoil.sources.shell.pushes import describe_push
 from counterfoil.sources.shell.source import PUSH, ShellSource
 
 _STORED_CHARACTERS = 4000
-# After a push has hung, a model often tries again with one of these. It is still the same push.
-_QUIETING = ("GIT_TERMINAL_PROMPT", "GIT_TRACE", "GIT_CURL_VERBOSE", "GIT_SSH_COMMAND", "HUSKY")
+# After a command has hung, a model often tries again with one of these. It is the same command.
+_NO_DIFFERENCE = re.compile(
+    r"(CI|NO_COLOR|HUSKY|(GH_|GIT_)?PAGER|GH_(DEBUG|PROMPT_DISABLED)"
+    r"|GIT_(TERMINAL_PROMPT|TRACE|CURL_VERBOSE|SSH_COMMAND))="
+)
+_CURLS_PATIENCE_AND_OUTPUT = re.compile(
+    r"\0((-[fisSv]*m|--max-time|--connect-timeout)\0?[\d.]+|-[fisSv]+"
+    r"|--(fail|include|silent|show-error|verbose))(?=\0|$)"
+)
 _TIMED_OUT, _SIGNALS = 124, range(129, 160)
 # In the output of a line such as `curl … | tail`, whose repeat is then stopped once. That output
 # is mostly a success, so a bare "timeout" or "502" is no sign, as it would be in an error.
@@ -51,7 +58,8 @@ _SECRET_PLACES = (
 
 async def arguments_of(command: Command, ledger: Ledger) -> dict[str, Any]:
     """What is stored of a command, and compared."""
-    words = [*command.variables, *command.words]
+    variables = [each for each in command.variables if not _NO_DIFFERENCE.match(each)]
+    words = [*variables, *command.words]
     mask = _redactor(command)
     shown = scrub_arguments([mask(word) for word in words])
     given = mask(command.input)
@@ -66,10 +74,10 @@ async def arguments_of(command: Command, ledger: Ledger) -> dict[str, Any]:
     secrets = [word for word, masked in pairs if word != masked]
     if secrets and (key := await ledger.secret(create=True)):
         arguments["masked"] = hmac.new(key, rawjson.dumps(secrets), "sha256").hexdigest()[:32]
+    if command.name == "curl":
+        arguments["words"] = _CURLS_PATIENCE_AND_OUTPUT.sub("", "\0".join(shown)).split("\0")
     if command.name == PUSH:
-        is_plain = all(each.partition("=")[0] in _QUIETING for each in command.variables)
-        given_words = command.words if is_plain else words
-        arguments |= await describe_push(given_words, command.directory, command.follows_new_work)
+        arguments |= await describe_push(words, command.directory, command.follows_new_work)
     return {name: value for name, value in arguments.items() if value}
 
 
