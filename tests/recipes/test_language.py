@@ -124,6 +124,22 @@ def test_a_mistake_names_its_file_key_and_fix(old, new, message):
     assert message in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    ("of_write", "of_read", "problem"),
+    [([], [], ""), (["zone"], ["zone"], ""), (["zone"], [], "'get' has no argument 'zone'")],
+)
+def test_an_optional_argument_may_be_lacking_only_in_both_tools(of_write, of_read, problem):
+    text = """
+        reads = ["get"]
+        optional = ["zone"]
+        [tools.set]
+        lookup = { tool = "get", arguments.zone = "arguments.zone", state = "data", holds = "data" }
+    """
+    tools = {"set": of_write, "get": of_read}
+    schemas = {tool: {"properties": dict.fromkeys(names)} for tool, names in tools.items()}
+    assert Recipe("a", text, "a").fit("set", schemas).problem == problem
+
+
 def test_cases_inherit_from_their_tool_and_the_first_that_holds_applies():
     cases = """
         [[tools.create_issue.cases]]

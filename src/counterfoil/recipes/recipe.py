@@ -71,6 +71,7 @@ class Recipe:
             self.reads: tuple[str, ...] = keys.get("reads", ())
             self.waits: tuple[str, ...] = keys.get("waits", ())
             self.harmless = {*self.reads, *self.waits}
+            self.optional: tuple[str, ...] = keys.get("optional", ())
             self.resends: bool = keys.get("resends", False)
             self.preset: Preset | None = keys.get("preset")
             self.tools: Mapping[str, Table] = keys.get("tools", {})
@@ -113,13 +114,15 @@ class Recipe:
         if not rules or tool not in schemas:
             return Fit()
         used = {name for rule in rules for name in rule.arguments_used()}
-        if lacking := sorted(used.difference(_properties(schemas[tool]))):
+        has = _properties(schemas[tool])
+        unset = set(self.optional) - has
+        if lacking := sorted(used - has - unset):
             return Fit((), f"it has no argument '{lacking[0]}', which the recipe uses")
         fitting, problem = [], ""
         for rule in rules:
             for key in ("fence", "stamp", "also", "lookup"):
                 look = getattr(rule, key)
-                if look is not None and (misfit := _misfit(look, schemas)):
+                if look is not None and (misfit := _misfit(look, schemas, unset)):
                     # A lookup is not safe without the second one that checks it.
                     unused = ("also", "lookup") if key == "also" else (key,)
                     rule, problem = replace(rule, **dict.fromkeys(unused)), misfit
@@ -153,11 +156,12 @@ def _properties(schema: Any) -> set[str]:
     return set(own if isinstance(own, dict) else ()).union(*map(_properties, parts))
 
 
-def _misfit(look: Look, schemas: Schemas) -> str:
+def _misfit(look: Look, schemas: Schemas, unset: set[str]) -> str:
+    """`unset` has the optional arguments that the write lacks, and so cannot pass on."""
     if look.tool not in schemas:
         return f"the server has no tool '{look.tool}' to look with"
     schema = schemas[look.tool]
-    if unknown := sorted(set(look.arguments) - _properties(schema)):
+    if unknown := sorted(set(look.arguments) - _properties(schema) - unset):
         return f"'{look.tool}' has no argument '{unknown[0]}'"
     required = schema.get("required") if isinstance(schema, dict) else None
     for name in required if isinstance(required, list) else ():
@@ -201,6 +205,7 @@ _READERS: Mapping[str, Any] = {
     ),
     "reads": read_names,
     "waits": read_names,
+    "optional": read_names,
     "resends": read_flag,
     "define": _read_table,
     "reply": _read_table,

@@ -119,7 +119,12 @@ class Search:
                 return judge_held([(sight, seen) for _, sight, seen in own])
             # A second lookup that held before the call confirms nothing.
             findings += judged or [Conclusion("absent", "the state is as before")]
-        return together(findings)
+        conclusion = together(findings)
+        if conclusion.verdict == "absent" and any(
+            seen.held and sight.seen() != seen for _, sight, seen in parts
+        ):
+            return Conclusion("open", "a part that held before has changed, perhaps by this call")
+        return conclusion
 
     def meets(self, other: "Search") -> bool:
         """Whether the other call may change what this one looks at."""

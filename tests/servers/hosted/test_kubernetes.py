@@ -12,6 +12,7 @@ from tests.servers.stories import (
     ALWAYS_SETTLED,
     EXECUTED,
     FAILED,
+    NOT_EXECUTED,
     UNCONFIRMED,
     UNLESS_IT_HELD_BEFORE,
     answered,
@@ -25,6 +26,7 @@ BIN = INSTALLED / "kubernetes" / "bin"
 POD = {"containers": [{"name": "app", "image": "app:1"}]}
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
 PODS, MAPS = (f"/api/v1/namespaces/default/{kind}" for kind in ("pods", "configmaps"))
+OTHER_MAPS = MAPS.replace("default", "kube-system")
 MANIFEST = """\
 apiVersion: v1
 kind: ConfigMap
@@ -70,7 +72,10 @@ class Kubernetes(Pair):
         settings = {
             "clusters": [{"name": "test", "cluster": cluster}],
             "users": [{"name": "ada", "user": {"token": "dummy"}}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "ada"}}],
+            "contexts": [
+                {"name": name, "context": {"cluster": "test", "user": "ada", "namespace": space}}
+                for name, space in {"test": "default", "other": "kube-system"}.items()
+            ],
             "current-context": "test",
         }
         (self.home / "config").write_text(json.dumps(settings))
@@ -101,6 +106,16 @@ class Kubernetes(Pair):
         self.api("POST", MAPS, metadata={"name": (name := self.fresh("map"))})
         arguments = {"apiVersion": "v1", "kind": "ConfigMap", "name": name}
         return Case(arguments, lambda: 1 - self._count(MAPS, name))
+
+    def deletion_in_another_context(self):
+        self.api("POST", OTHER_MAPS, metadata={"name": (name := self.fresh("map"))})
+        arguments = {"apiVersion": "v1", "kind": "ConfigMap", "name": name, "context": "other"}
+        return Case(arguments, lambda: 1 - self._count(OTHER_MAPS, name))
+
+    def two_maps(self):
+        first, last = self.fresh("map"), self.fresh("map")
+        manifest = "---\n".join(MANIFEST.format(name=name) for name in (first, last))
+        return Case({"resource": manifest}, lambda: self._count(MAPS, last))
 
     def resources_scale(self):
         name, spec = self.fresh("app"), self._deployment("app:1")
@@ -157,6 +172,11 @@ STORIES = {
     "a change beside the API server's defaults": reply_lost(
         APPLY, EXECUTED, case=Kubernetes.new_image
     ),
+    "a deletion in another context": reply_lost(
+        "resources_delete", EXECUTED, case=Kubernetes.deletion_in_another_context
+    ),
+    "two objects": reply_lost(APPLY, EXECUTED, case=Kubernetes.two_maps),
+    "two objects that never arrive": request_lost(APPLY, NOT_EXECUTED, case=Kubernetes.two_maps),
     "somebody else makes that name": request_lost(APPLY, UNCONFIRMED, meanwhile=another_map),
     "a deleted Pod is made again": reply_lost("pods_delete", UNCONFIRMED, meanwhile=made_again),
     "a name that is refused": answered("pods_run", FAILED, {"name": "Connection timeout"}),
