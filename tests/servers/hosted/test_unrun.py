@@ -1,4 +1,4 @@
-"""Recipes whose servers the tests cannot run. Their replies are written here, not recorded.
+"""Recipes whose servers the tests cannot run. Their replies are model-written, not recorded.
 
 Each row is a call, and what its read answers before and after the call took effect.
 """
@@ -111,6 +111,15 @@ GITHUB = [
         {"reviewers": ["fire"]},
         *changed(OLD, requested_reviewers=["fire"]),
     ),
+    ("request_copilot_review", {}, *changed(OLD, requested_reviewers=["Copilot"])),
+    ("assign_copilot_to_issue", {}, *changed(OLD, assignees=["Copilot"])),
+    (
+        "assign_copilot_to_issue_with_intent",
+        {"is_suggestion": False},
+        *changed(OLD, assignees=["Copilot"]),
+    ),
+    ("dismiss_notification", {"state": "read"}, {"unread": True}, {"unread": False}),
+    ("mark_all_notifications_read", {}, [THING], []),
     ("merge_pull_request", {}, *changed(OLD, merged=True)),
     (
         "pull_request_review_write",
@@ -232,6 +241,11 @@ def posted(collection, shown=None, **sent):
     return ("stripe_api_write", call, *added({"id": "x", **sent, **(shown or {})}, under("data")))
 
 
+def updated(operation, named, shown, **sent):
+    call = {"stripe_api_operation_id": operation, "parameters": named | sent}
+    return ("stripe_api_write", call, *changed({"id": "x_fire"}, **sent, **shown))
+
+
 REFUND = {"payment_intent": "pi_fire"}
 STRIPE = [
     (
@@ -249,6 +263,17 @@ STRIPE = [
     posted("Customers", email="fire@example.com", metadata={"floor": "2"}),
     posted("Invoices", {"object": "invoice", "billing_reason": "manual"}, customer="cus_fire"),
     posted("Products", name="On fire"),
+    updated("PostCustomersCustomer", {"customer": "x_fire"}, {}, metadata={"floor": "2"}),
+    updated("PostCustomersCustomer", {"id": "x_fire"}, {}, name="Ada"),
+    updated("PostPaymentLinksPaymentLink", {"payment_link": "x_fire"}, {}, active=False),
+    updated("PostPaymentIntentsIntent", {"intent": "x_fire"}, {}, customer="cus_1"),
+    updated("PostInvoicesInvoiceVoid", {"invoice": "x_fire"}, {"status": "void"}),
+    updated("DeleteCustomersCustomer", {"customer": "x_fire"}, {"deleted": True}),
+    updated(
+        "DeleteSubscriptionsSubscriptionExposedId",
+        {"subscription_exposed_id": "x_fire"},
+        {"status": "canceled"},
+    ),
 ]
 
 MAP = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": "fire"}}
@@ -256,9 +281,20 @@ STORED, NO_OBJECT = (
     MAP | {"metadata": {"name": "a", "resourceVersion": "7"}},
     error('{"status": "not_found"}'),
 )
+
+
+def applied(manifest):
+    """As kubectl stores it, with a note of what it was given."""
+    metadata = manifest["metadata"] | {"annotations": {}, "namespace": "default"}
+    note = json.dumps(manifest | {"metadata": metadata})
+    notes = {"kubectl.kubernetes.io/last-applied-configuration": note}
+    return manifest | {"metadata": metadata | {"resourceVersion": "7", "annotations": notes}}
+
+
 OBJECT = {"resourceType": "configmap", "name": "a"}
 KUBECTL = [
-    ("kubectl_apply", {"manifest": json.dumps(MAP)}, NO_OBJECT, STORED),
+    ("kubectl_apply", {"manifest": json.dumps(MAP)}, NO_OBJECT, applied(MAP)),
+    ("kubectl_create", {"manifest": json.dumps(MAP)}, NO_OBJECT, STORED),
     ("kubectl_create", OBJECT, NO_OBJECT, STORED | {"data": {}}),
     ("kubectl_delete", OBJECT, STORED, NO_OBJECT),
     (
@@ -349,6 +385,84 @@ def test_a_twin_that_moves_up_from_a_second_page_is_not_ours():
     assert verdict("linear", "save_comment", {"issueId": "1", **BODY}, before, after) == "open"
 
 
+def test_an_apply_is_not_found_while_an_object_has_a_field_to_lose():
+    second = MAP | {"metadata": {"name": "b"}}
+    call = {"manifest": f"{json.dumps(MAP)}\n---\n{json.dumps(second)}"}
+    wider = applied(second | {"data": {"a": "fire", "b": "Old"}})
+    before, midway = ByRead([NO_OBJECT, wider]), ByRead([applied(MAP), wider])
+    assert verdict("kubectl", "kubectl_apply", call, before, midway) == "open"
+    done = ByRead([applied(MAP), applied(second)])
+    assert verdict("kubectl", "kubectl_apply", call, before, done) == "found"
+
+
+def test_an_apply_that_is_cut_off_beside_an_object_with_a_field_to_lose_stays_open():
+    def stored(manifest, version):
+        return manifest | {"metadata": manifest["metadata"] | {"resourceVersion": version}}
+
+    def judged(objects, before, after):
+        call = {"resource": "\n---\n".join(map(json.dumps, objects))}
+        tool = "resources_create_or_update"
+        return verdict("kubernetes", tool, call, ByRead(before), ByRead(after))
+
+    new, none = MAP | {"metadata": {"name": "b"}}, error('configmaps "b" not found')
+    wider, made = stored(MAP | {"data": {"a": "fire", "b": "Old"}}, "1"), stored(new, "3")
+    assert judged([new, MAP], [none, wider], [made, wider]) == "open"
+    assert judged([MAP, new], [wider, none], [stored(MAP, "2"), none]) == "open"
+    assert judged([MAP, new], [wider, none], [wider, none]) == "absent"
+    assert judged([MAP, new], [wider, none], [stored(MAP, "2"), made]) == "found"
+
+
+def test_a_batch_of_tasks_is_not_found_while_one_has_a_field_to_clear():
+    tasks = [{"id": "1", "content": SENT}, {"id": "2", "dueString": None}]
+    assert rule_for("todoist", "update-tasks", {"tasks": tasks}).lookup is None
+    call = {"sections": [{"id": "1", "name": "fire"}, {"id": "2", "description": None}]}
+    old = {"object": {"id": "2", "name": "Old", "description": "Old"}}
+    midway = ByRead([{"object": NAMED}, old])
+    assert verdict("todoist", "update-sections", call, old, midway) == "open"
+
+
+def test_a_stripe_call_is_looked_for_in_the_account_and_mode_that_it_names():
+    where = {"stripe_context": "acct_1", "livemode": False}
+    for tool, arguments, *_ in STRIPE:
+        rule = rule_for("stripe", tool, arguments)
+        for each in Search(rule, rule.lookup, arguments | where).reads:
+            assert where.items() <= each.arguments.items()
+
+
+def commented(body):
+    return [THING | {"body": body}]
+
+
+@pytest.mark.parametrize(
+    ("name", "tool", "arguments", "listing"),
+    [
+        ("github", "create_issue", TEXTS, lambda sent: {"issues": commented(sent["body"])}),
+        (
+            "github",
+            "issue_write",
+            {"method": "create"},
+            lambda sent: {"issues": commented(sent["body"])},
+        ),
+        ("github", "add_issue_comment", TEXTS, lambda sent: commented(sent["body"])),
+        (
+            "stripe",
+            *posted("PaymentIntents", amount=5, metadata={"floor": "2"})[:2],
+            lambda sent: {"data": [sent["parameters"]]},
+        ),
+    ],
+)
+def test_a_stamp_finds_its_own_record_and_no_twin(name, tool, arguments, listing):
+    rule = rule_for(name, tool, arguments)
+    ours, twin = (Search(rule, rule.stamp, arguments, key) for key in ("019c-1", "019c-2"))
+    assert ours.judge([reply(listing(ours.changes))]).verdict == "found"
+    assert ours.judge([reply(listing(twin.changes))]).verdict == "open"
+    if name == "stripe":
+        metadata = {"floor": "2", "counterfoil": "019c-1"}
+        assert ours.changes == {"parameters": {"amount": 5, "metadata": metadata}}
+    else:
+        assert ours.changes["body"].startswith(arguments.get("body", ""))
+
+
 POST = "POST https://github.example/repos/ada/app/issues"
 
 
@@ -380,6 +494,16 @@ POST = "POST https://github.example/repos/ada/app/issues"
             "github",
             "create_pull_request",
             error(f"failed to request reviewers: {POST}: 403 No []"),
+            "unknown",
+        ),
+        ("github", "create_issue", error('validating "arguments": no title'), "failed"),
+        ("github", "create_issue", error("validating tool output: no id"), "unknown"),
+        ("shell", "edit_block", "Search content not found in a. The closest match", "failed"),
+        ("shell", "edit_block", "Expected 1 occurrences but found 2 in a.", "failed"),
+        (
+            "atlassian",
+            "confluence_create_page",
+            error("Failed to create page 'Invalid tokens' in space S: Response ended prematurely"),
             "unknown",
         ),
         ("shell", "start_process", "Process started with PID 7\nError: timeout", "succeeded"),
