@@ -20,7 +20,7 @@ from counterfoil.testing import ScriptedModel, ToolUse
 from tests.support.gateway import operation_of, running_gateway, text_of
 from tests.support.sdk import eventually, outcome_becomes
 from tests.support.sessions import options as session_options
-from tests.support.tracker_rig import GATEWAY_TIMEOUT, Tracker, said
+from tests.support.tracker_rig import GATEWAY_TIMEOUT, RECIPE, Tracker, said
 
 FIRE = {"title": "Printer on fire"}
 
@@ -404,3 +404,15 @@ async def test_with_no_policy_absence_is_assumed_after_a_minute(tracker):
         assert "It is being looked up: the same call in" in str(await error_of(tools))
         (server,) = tools._assembly.servers
         assert server.policy_for("create_issue", LOCAL).settle_after == 60
+
+
+async def test_a_lookup_that_only_finds_promises_no_repeat(tracker, tmp_path):
+    recipe = tmp_path / "finding.toml"
+    recipe.write_text(RECIPE.read_text().replace("lookup.complete = true", ""))
+    tracker.lose_request()
+    async with tracker.open(recipe=str(recipe), settle_after="5m") as tools:
+        first, repeat = await error_of(tools), await error_of(tools)
+    assert isinstance(repeat, HeldError)
+    for told in (str(first), str(repeat)):
+        assert "Check whether it took effect, or ask the user" in told
+        assert "runs if" not in told

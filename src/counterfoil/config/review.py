@@ -115,8 +115,7 @@ def settling(guide: Guide) -> str:
 
 
 def _way_of(look: "Look") -> str:
-    rules_out = look.way == "fence" or (look.complete and look.complete.source != "`false`")
-    return f"{_WAYS[look.way]}, with {look.tool}{'' if rules_out else ' (finds only)'}"
+    return f"{_WAYS[look.way]}, with {look.tool}{' (finds only)' if look.finds_only else ''}"
 
 
 def _unmet(server: Server, tool: ListedTool, guide: Guide) -> Iterator[str]:

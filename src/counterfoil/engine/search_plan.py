@@ -38,4 +38,5 @@ class SearchPlan:
             intent.detail = storable(self._seen)
             return None
         intent.basis, intent.recipe = self._search.look.way, self._recipe
+        intent.finds_only = self._search.look.finds_only
         return self._seen

@@ -136,6 +136,8 @@ class Evidence(msgspec.Struct, omit_defaults=True, gc=False):
 
     On an intent, it says how the call can be looked for.
     """
+    finds_only: bool = False
+    """On an intent: that way can show that the call took effect, but never that it did not."""
     recipe: str | None = None
     proofs: tuple[str, ...] = ()
     """Digests of the records that were found. They prove no other operation."""

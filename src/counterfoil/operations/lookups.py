@@ -83,7 +83,8 @@ def seconds_to_settle(operation: Operation, policy: Policy, now: float) -> float
 
     It is unsafe where it would run although the lookup has shown nothing.
     """
-    if policy.settle_after is None or not (may_search(operation) or operation.has_lookup):
+    may_rule_out = operation.has_lookup or (may_search(operation) and not operation.finds_only)
+    if policy.settle_after is None or not may_rule_out:
         return None
     stays_held = policy.on_repeat == "hold" and policy.hold > policy.settle_after
     left_s = policy.settle_after - max(0.0, now - operation.outcome_at)

@@ -96,6 +96,8 @@ class Operation(msgspec.Struct, omit_defaults=True, gc=False):
     """The evidence that contradicts the settled outcome, or 0."""
     way: str | None = None
     """How its server's recipe can look for it. See `Evidence.basis`."""
+    finds_only: bool = False
+    """That way cannot rule it out."""
     doubtful_error: bool = False
     """Its reply was an error that left the effect open."""
     twice: bool = False

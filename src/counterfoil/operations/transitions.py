@@ -150,6 +150,7 @@ def _dispatched(operation: Operation, evidence: Evidence) -> None:
     operation.awaiting = None
     operation.owner = evidence.owner or operation.owner
     operation.way = evidence.basis or operation.way
+    operation.finds_only |= evidence.finds_only
     _move(operation, PENDING, evidence)
 
 

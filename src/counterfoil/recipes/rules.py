@@ -43,6 +43,11 @@ class Look(msgspec.Struct, frozen=True, kw_only=True):
     text: str = ""
     needs: str = ""
 
+    @property
+    def finds_only(self) -> bool:
+        """It can show that a call took effect, but never that it did not."""
+        return self.way != "fence" and (self.complete is None or self.complete.source == "`false`")
+
     def expressions(self) -> Iterator[Expression]:
         values = (*msgspec.structs.astuple(self), *self.arguments.values())
         return (value for value in values if isinstance(value, Expression))
