@@ -64,6 +64,8 @@ class StandIn(Pair):
         """What befalls each write, the server's own resends too."""
         self.outage = None
         """A pattern for a read that fails once."""
+        self.spared = None
+        """A pattern for writes that no loss befalls."""
         self._lost = []
         self._lock = threading.Lock()
         self._ids = itertools.count(900_001)
@@ -99,7 +101,8 @@ class StandIn(Pair):
         for pattern, is_write, method in self._routes:
             if found := pattern.fullmatch(request):
                 with self._lock:
-                    if is_write and self.is_write(_sent(url.query, body)):
+                    is_spared = self.spared and re.search(self.spared, request)
+                    if is_write and not is_spared and self.is_write(_sent(url.query, body)):
                         return self._write(method, found, url.query, body)
                     if self.outage and re.search(self.outage, request):
                         self.outage = None

@@ -1,11 +1,16 @@
 import itertools
 import re
+import uuid
 from collections import defaultdict
 from datetime import UTC, datetime
 from typing import ClassVar
 
 import pytest
 
+from counterfoil.recipes import shelf
+from counterfoil.recipes.answers import ServerReply
+from counterfoil.recipes.search import Search
+from counterfoil.testing.journal import DEADLINE_S
 from tests.servers.hosted.stand_in import (
     INSTALLED,
     QUIET_FASTMCP,
@@ -307,6 +312,17 @@ class TestAtlassian(suite(Atlassian, "atlassian", CALLS, not_run=ONLY_IN_THE_CLO
         caller.ends("jira_create_issue", arguments, None, "executed")
         caller.ends("jira_create_issue", arguments, Loss.REQUEST, "unconfirmed")
         caller.ends("jira_create_issue", {**arguments, "summary": "Out"}, Loss.REPLY, "executed")
+
+    def test_a_stamp_in_a_comment_outlasts_the_servers_markup(self, caller):
+        """A policy's stamp would replace the lookup that the other tests run."""
+        tool, client = "confluence_add_comment", caller.agent.client
+        arguments, (rule,) = placed(CALLS[tool]), shelf.shipped("atlassian").rules(tool)
+        ours, twin = (Search(rule, rule.stamp, arguments, str(uuid.uuid4())) for _ in range(2))
+        caller.ends(tool, arguments | ours.changes, None, "executed")
+        read = {"name": ours.reads[0].tool, "arguments": ours.reads[0].arguments}
+        reply = client.request(client.next_id(), "tools/call", read).result(DEADLINE_S)
+        verdicts = [each.judge([ServerReply(reply["result"])]).verdict for each in (ours, twin)]
+        assert verdicts == ["found", "open"]
 
     def test_an_upload_that_fails_inside_a_success_is_not_executed(self, caller):
         tool = "confluence_upload_attachments"

@@ -24,9 +24,10 @@ USER, TIME = "ada@example.com", "2027-01-31T09:00:00Z"
 LISTS = {
     **dict.fromkeys(("events", "calendarList", "tasks", "lists"), "items"),
     **{name: name for name in ("labels", "messages", "comments", "contactGroups", "connections")},
+    **{name: name for name in ("permissions", "versions", "deployments")},
     "filters": "filter",
 }
-COLLECTION = f"(/.*/(?:{'|'.join(LISTS)}|permissions|replies))"
+COLLECTION = f"(/.*/(?:{'|'.join(LISTS)}|replies))"
 SCOPES = "from auth.scopes import get_scopes_for_tools as scopes; print(*scopes())"
 
 
@@ -39,6 +40,7 @@ class Google(StandIn):
 
     def start(self):
         self.lists = defaultdict(lambda: Places(_blank))
+        self.people, self.scripts = Places(lambda _: {"etag": "1"}), {}
         self.values, self.texts = {}, defaultdict(lambda: "Old text\n")
         python = self.programs[0].with_name("python")
         scopes = subprocess.check_output([python, "-c", SCOPES], text=True, env={}).split()
@@ -66,6 +68,51 @@ class Google(StandIn):
         }
         for name, path in paths.items():
             self.thing({}, path, arguments.get(name, "first"))
+        if id := arguments.get("permission_id"):
+            bob = {"type": "user", "role": "reader", "emailAddress": "bob@example.com"}
+            self.update(bob, f"/drive/v3/files/{arguments['file_id']}/permissions", id)
+        if id := arguments.get("deployment_id"):
+            self.thing({}, f"/v1/projects/{arguments['script_id']}/deployments", id)
+
+    @reads("GET /v1/projects/([^/]+)/content")
+    def script(self, sent, id):
+        return {"files": self.scripts.get(id, [])}
+
+    @writes("PUT /v1/projects/([^/]+)/content")
+    def set_script(self, sent, id):
+        self.scripts[id] = sent["files"]
+        return sent
+
+    @writes("POST (/v1/projects/[^/]+/versions)")
+    def create_version(self, sent, path):
+        return self.create({**sent, "versionNumber": int(self.new_id())}, path)
+
+    @reads("GET /v1/people/([^/]+)")
+    def person(self, sent, id):
+        return self.people[id] or (404, {"error": {"code": 404, "message": "Not found."}})
+
+    @writes("PATCH /v1/people/([^/]+):updateContact")
+    def change_person(self, sent, id):
+        self.people[id].update(sent)
+        return self.people[id]
+
+    @writes("DELETE /v1/people/([^/]+):deleteContact")
+    def delete_person(self, sent, id):
+        self.people[id] = None
+        return {}
+
+    @writes("POST /v1/people:batch(?:Create|Delete)Contacts")
+    def change_people(self, sent):
+        for each in sent.get("contacts", ()):
+            self.create_contact(each["contactPerson"])
+        for name in sent.get("resourceNames", ()):
+            self.delete_person({}, name.removeprefix("people/"))
+        return {}
+
+    @writes("POST (/v1/contactGroups)/([^/]+)/members:modify")
+    def change_members(self, sent, path, id):
+        members = sent["resourceNamesToAdd"]
+        return self.update({"memberResourceNames": members, "memberCount": len(members)}, path, id)
 
     @reads("GET /v4/spreadsheets/([^/]+)/values/(.+)")
     def cells(self, sent, id, cells):
@@ -176,7 +223,8 @@ def _blank(id):
         **dict.fromkeys(("summary", "title", "name", "content"), "Old"),
         **{edge: {"dateTime": TIME} for edge in ("start", "end")},
         **dict.fromkeys(("createTime", "createdTime", "updated"), TIME),
-        "id": id,
+        **dict.fromkeys(("id", "deploymentId"), id),
+        "attendees": [{"email": USER, "self": True, "responseStatus": "needsAction"}],
         "resourceName": f"contactGroups/{id}",
         "mimeType": "application/vnd.google-apps.document",
         "status": "confirmed",
@@ -187,10 +235,18 @@ EVENT = {"calendar_id": "c§", "summary": AWKWARD, "start_time": TIME}
 EVENT["end_time"] = "2027-01-31T11:00:00+01:00"
 NEW, CHANGE, DELETE = ({"action": action} for action in ("create", "update", "delete"))
 SAY = {"comment_content": f"{AWKWARD}\nHelp"}
+PERMISSION = {"file_id": "f§", "permission_id": "p"}
+SHARE = {"file_id": "f§", "action": "grant_batch", "recipients": [{"email": "fire@example.com"}]}
 CALLS = {
     "manage_event": NEW | EVENT,
     "manage_event, a change": CHANGE | EVENT | {"event_id": "e", "description": "Two\nlines"},
     "manage_event, a deletion": DELETE | {"event_id": "e§"},
+    "manage_event, an RSVP": {
+        "action": "rsvp",
+        "event_id": "e§",
+        "response": "accepted",
+        "user_google_email": USER,
+    },
     "manage_focus_time": NEW | EVENT,
     "manage_out_of_office": NEW | EVENT,
     "create_calendar": {"summary": "On fire §"},
@@ -205,6 +261,22 @@ CALLS = {
     "manage_task, a change": CHANGE
     | {"task_list_id": "l§", "task_id": "t", "notes": "On\nfire", "due": TIME},
     "manage_contact": NEW | {"given_name": "fire", "family_name": "No. §"},
+    "manage_contact, a change": CHANGE
+    | {"contact_id": "c§", "emails": [{"address": "fire@example.com"}], "notes": "Two\nlines"},
+    "manage_contact, a deletion": DELETE | {"contact_id": "c§"},
+    "manage_contacts_batch": NEW | {"contacts": [{"given_name": "fire §"}, {"family_name": "B§"}]},
+    "manage_contacts_batch, a deletion": DELETE | {"contact_ids": ["a§", "people/b§"]},
+    "manage_contact_group, members": {
+        "action": "modify_members",
+        "group_id": "g§",
+        "add_contact_ids": ["fire"],
+    },
+    "manage_script_content": CHANGE
+    | {"script_id": "s§", "files": [{"name": "Code", "type": "SERVER_JS", "source": AWKWARD}]},
+    "manage_script_version": NEW | {"script_id": "s§", "description": "On fire"},
+    "manage_deployment": CHANGE
+    | {"script_id": "s§", "deployment_id": "d", "description": "On fire", "version_number": 2},
+    "manage_deployment, a deletion": DELETE | {"script_id": "s§", "deployment_id": "d"},
     "manage_contact_group": NEW | {"name": "On fire §"},
     "send_message": {"space_id": "spaces/s§", "message_text": f"{AWKWARD}\nHelp"},
     "modify_sheet_values": {
@@ -238,6 +310,15 @@ CALLS = {
     "manage_presentation_comment": NEW | SAY | {"presentation_id": "p§"},
     "update_drive_file": {"file_id": "f§", "name": "On fire", "trashed": True},
     "manage_drive_access": {"file_id": "f§", "action": "grant", "share_with": "fire@example.com"},
+    "manage_drive_access, a batch": SHARE,
+    "manage_drive_access, a role": CHANGE | PERMISSION | {"role": "writer"},
+    "manage_drive_access, revoked": PERMISSION | {"action": "revoke"},
+    "manage_drive_access, a new owner": {
+        "file_id": "f§",
+        "action": "transfer_owner",
+        "new_owner_email": "fire@example.com",
+    },
+    "set_drive_file_permissions": {"file_id": "f§", "link_sharing": "reader"},
 }
 
 
@@ -248,3 +329,15 @@ class TestGoogle(suite(Google, "google", CALLS)):
         caller.ends(tool, mail, None, "executed")
         caller.ends(tool, mail, Loss.REQUEST, "unconfirmed")
         caller.ends(tool, {**mail, "to": "eve@example.com"}, Loss.REPLY, "executed")
+
+    def test_a_new_deployment_is_found_and_a_twin_is_not(self, caller):
+        arguments = placed(NEW | {"script_id": "s§", "description": "On fire"})
+        # Its first request, for a version, would be the one that is lost.
+        caller.service.spared = "/versions"
+        caller.ends("manage_deployment", arguments, None, "executed")
+        caller.ends("manage_deployment", arguments, Loss.REQUEST, "unconfirmed")
+        caller.ends("manage_deployment", arguments | {"description": "Out"}, Loss.REPLY, "executed")
+        caller.service.spared = None
+
+    def test_a_refused_share_inside_a_success_is_not_executed(self, caller):
+        caller.ends("manage_drive_access", placed(SHARE), Loss.REFUSED, "unconfirmed")

@@ -506,6 +506,15 @@ POST = "POST https://github.example/repos/ada/app/issues"
             error("Failed to create page 'Invalid tokens' in space S: Response ended prematurely"),
             "unknown",
         ),
+        (
+            "google",
+            "create_sheet",
+            error('API error: <HttpError 400 when requesting u returned "A already exists.">'),
+            "unknown",
+        ),
+        ("google", "run_script_function", "Execution failed\nError: No such row", "failed"),
+        ("google", "run_script_function", "Execution failed\nError: Exceeded time", "unknown"),
+        ("google", "run_script_function", "Execution successful\nResult: Error", "succeeded"),
         ("shell", "start_process", "Process started with PID 7\nError: timeout", "succeeded"),
         (
             "playwright",
