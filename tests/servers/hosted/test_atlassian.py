@@ -168,6 +168,15 @@ class Atlassian(StandIn):
     def create_sprint(self, sent):
         return self.add(("sprint", str(sent["originBoardId"])), {**sent, "state": "future"})
 
+    @writes("POST /rest/agile/1.0/(?:sprint/([0-9]+)|backlog)/issue")
+    def change_sprint(self, sent, sprint):
+        for key in sent["issues"]:
+            now = self.issues[key]["fields"]["updated"] = self.now()
+            change = {"field": "Sprint", "from": "3, 4", "to": f"3, {sprint}" if sprint else "3"}
+            changes = self.issues[key].setdefault("changelog", {"histories": []})["histories"]
+            changes.append({"created": now, "items": [change]})
+        return 204, None
+
     @reads(f"GET {WIKI}/content/([0-9]+)")
     def page(self, sent, id):
         return self.pages[id]
@@ -255,6 +264,8 @@ CALLS = {
         "start_date": "2999-01-01T00:00:00Z",
         "end_date": "2999-02-01T00:00:00Z",
     },
+    "jira_add_issues_to_sprint": {"sprint_id": "7", "issue_keys": "AB-§, CD-§"},
+    "jira_move_issues_to_backlog": {"issue_keys": "AB-§"},
     "jira_create_version": {"project_key": "P§", "name": "fire"},
     "jira_batch_create_versions": {"project_key": "P§", "versions": '[{"name": "fire"}]'},
     "confluence_create_page": {"space_key": "S§", "title": "On fire", "content": "Help"},

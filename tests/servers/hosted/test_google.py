@@ -71,6 +71,9 @@ class Google(StandIn):
         if id := arguments.get("permission_id"):
             bob = {"type": "user", "role": "reader", "emailAddress": "bob@example.com"}
             self.update(bob, f"/drive/v3/files/{arguments['file_id']}/permissions", id)
+        if "action" in arguments and "document_id" in arguments:
+            for id in ("t.0", "t.1"):
+                self.update({"tabId": id}, arguments["document_id"], id)
         if id := arguments.get("deployment_id"):
             self.thing({}, f"/v1/projects/{arguments['script_id']}/deployments", id)
 
@@ -138,11 +141,17 @@ class Google(StandIn):
     @reads("GET /v1/documents/([^/]+)")
     def document(self, sent, id):
         paragraph = {"elements": [{"textRun": {"content": self.texts[id]}}]}
-        return {"body": {"content": [{"paragraph": paragraph}]}}
+        tabs = [{"tabProperties": tab} for tab in self.lists[id].values()]
+        return {"body": {"content": [{"paragraph": paragraph}]}, "tabs": tabs}
 
     @writes("POST /v1/documents/([^/]+):batchUpdate")
     def change_document(self, sent, id):
-        ((_, request),) = sent["requests"][0].items()
+        ((kind, request),) = sent["requests"][0].items()
+        if kind == "deleteTab":
+            self.lists[id].pop(request["tabId"], None)
+        elif tab := request.get("tabProperties"):
+            tab.setdefault("tabId", self.new_id())
+            self.update(tab, id, tab["tabId"])
         if old := request.get("containsText"):
             self.texts[id] = self.texts[id].replace(old["text"], request["replaceText"])
         self.texts[id] += request.get("text", "")
@@ -172,7 +181,16 @@ class Google(StandIn):
     def file(self, sent, id):
         owner = {"id": "1", "type": "user", "role": "owner", "emailAddress": USER}
         shared = self.lists[f"/drive/v3/files/{id}/permissions"].values()
-        return {**self.thing(sent, "/drive/v3/files", id), "permissions": [owner, *shared]}
+        kind = {"mimeType": "application/vnd.google-apps.folder"} if id == "folder" else {}
+        return self.thing(sent, "/drive/v3/files", id) | kind | {"permissions": [owner, *shared]}
+
+    @writes("PATCH (/drive/v3/files)/([^/]+)")
+    def change_file(self, sent, path, id):
+        return self.update({**sent, "parents": [sent.get("addParents", "first")]}, path, id)
+
+    @writes("POST (/tasks/v1/lists/[^/]+/tasks)/([^/]+)/move")
+    def move_task(self, sent, path, id):
+        return self.update(sent, path, id)
 
     @writes("POST /calendar/v3/calendars")
     def create_calendar(self, sent):
@@ -260,6 +278,7 @@ CALLS = {
     "manage_task": NEW | {"task_list_id": "l§", "title": "Help", "notes": "On fire\n" * 20},
     "manage_task, a change": CHANGE
     | {"task_list_id": "l§", "task_id": "t", "notes": "On\nfire", "due": TIME},
+    "manage_task, a move": {"action": "move", "task_list_id": "l§", "task_id": "t", "parent": "p"},
     "manage_contact": NEW | {"given_name": "fire", "family_name": "No. §"},
     "manage_contact, a change": CHANGE
     | {"contact_id": "c§", "emails": [{"address": "fire@example.com"}], "notes": "Two\nlines"},
@@ -296,6 +315,14 @@ CALLS = {
         "sheet_name": "Old",
         "new_name": "fire",
     },
+    "manage_doc_tab": NEW | {"document_id": "d§", "title": AWKWARD, "index": 1},
+    "manage_doc_tab, a change": {
+        "action": "rename",
+        "document_id": "d§",
+        "tab_id": "t.1",
+        "title": "On fire",
+    },
+    "manage_doc_tab, a deletion": DELETE | {"document_id": "d§", "tab_id": "t.1"},
     "find_and_replace_doc": {"document_id": "d§", "find_text": "Old", "replace_text": "On fire"},
     "modify_doc_text": {"document_id": "d" * 30 + "§", "start_index": 1, "text": "On fire"},
     "manage_document_comment": NEW | SAY | {"document_id": "d§"},
@@ -309,6 +336,7 @@ CALLS = {
     "manage_spreadsheet_comment": NEW | SAY | {"spreadsheet_id": "s§"},
     "manage_presentation_comment": NEW | SAY | {"presentation_id": "p§"},
     "update_drive_file": {"file_id": "f§", "name": "On fire", "trashed": True},
+    "update_drive_file, a move": {"file_id": "f§", "add_parents": "folder"},
     "manage_drive_access": {"file_id": "f§", "action": "grant", "share_with": "fire@example.com"},
     "manage_drive_access, a batch": SHARE,
     "manage_drive_access, a role": CHANGE | PERMISSION | {"role": "writer"},
