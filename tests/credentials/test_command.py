@@ -56,11 +56,16 @@ async def test_a_failing_command_is_explained_without_its_output(command, words,
 
 
 @posix
-async def test_giving_up_on_a_command_ends_its_children(tmp_path):
+@pytest.mark.parametrize("while_starting", [False, True])
+async def test_giving_up_on_a_command_ends_its_children(tmp_path, while_starting):
     provider = provider_for("sleep 600 & echo $! > new; mv new pid; wait", directory=tmp_path)
     fetching = asyncio.create_task(provider.fetch())
+    others = set(psutil.Process().children())
+    while set(psutil.Process().children()) <= others:
+        await asyncio.sleep(0)
     while not (tmp_path / "pid").exists():
-        await asyncio.sleep(0.01)
+        if not while_starting:  # Otherwise the loop stands still, with the pipes not yet connected.
+            await asyncio.sleep(0.01)
     child = psutil.Process(int((tmp_path / "pid").read_text()))
     provider.cancel()
     with pytest.raises(CredentialError, match="cancelled"):

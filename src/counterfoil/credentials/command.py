@@ -42,13 +42,16 @@ class HeaderCommand:
         }
 
     async def __call__(self, reason: Reason) -> Issued:
-        process = await self._start(reason)
+        # Cancelled during the start, asyncio would end the shell and leave its children.
+        starting = asyncio.create_task(self._start(reason))
         try:
+            process = await asyncio.shield(starting)
             output = await _read_output(process)
             status = await process.wait()
         except BaseException:
-            _kill(process)
-            with suppress(TimeoutError):  # A daemon that it left may hold the pipe open.
+            with suppress(CredentialError, TimeoutError):  # A daemon may hold the pipe open.
+                process = await starting
+                _kill(process)
                 await asyncio.wait_for(process.communicate(), _REAP_S)
             raise
         if status != 0:
