@@ -1,3 +1,6 @@
+import logging
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -13,6 +16,18 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A background job ignores Ctrl-C, and the programs that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def _log_levels():
+    """A command that runs in this process sets them."""
+    yield
+    for name in ("counterfoil", "counterfoil.ledger.sql"):
+        logging.getLogger(name).setLevel(logging.NOTSET)
+    logging.getLogger().setLevel(logging.WARNING)
 
 
 @pytest.fixture(autouse=True, scope="session")

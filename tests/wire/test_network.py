@@ -147,7 +147,7 @@ async def test_every_kind_of_request_takes_the_proxy_and_trusts_the_authority(
 
     assert await get(origin) == "hello"
     assert await load_catalog(f"{origin}/catalog") == {}
-    assert await KeySet(f"{origin}/keys", 60).find("one") is not None
+    assert await KeySet(f"{origin}/keys", 60).find("one", "ES256") is not None
     async with oauth_http_client() as client:
         assert (await client.post(origin, data={"a": "b"})).json() == "hello"
 
