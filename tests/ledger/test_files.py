@@ -49,6 +49,8 @@ async def test_a_gateway_refuses_writes_once_its_ledger_is_deleted(desk, path, t
 @pytest.mark.parametrize("name", ["ledger.db", "ledger.db-wal", "ledger.db-shm", ""])
 async def test_nothing_is_sent_until_a_moved_file_is_back(rig, path, tmp_path, name):
     node = await rig.node()
+    os.utime(path.parent, (0, 0))  # Only in a directory that is long at rest are checks skipped.
+    await node.engine.ledger.count()
     moved = (path.parent / name).rename(tmp_path / "moved")
     assert (await node.call(key="k")).verdict == "refused"
     assert rig.desk.received == []
