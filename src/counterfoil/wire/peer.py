@@ -1,6 +1,6 @@
 """One end of a JSON-RPC connection over a byte stream.
 
-It runs on callbacks, with no task per message. What is sent in one turn of the loop is one write.
+It runs on callbacks, with no task per message. Messages of one turn of the loop share writes.
 """
 
 import asyncio
@@ -21,6 +21,8 @@ CONGESTED_BYTES = 4 * 1024 * 1024
 MESSAGES_PER_TURN = 256
 """A flooding peer is read in slices, with a rest between them, so that others get their turn."""
 REST_SECONDS = 0.001
+MESSAGES_PER_WRITE = 12
+"""The other side starts on these while we make more. Fewer cost more in wake-ups than they gain."""
 
 
 class PeerClosedError(CounterfoilError):
@@ -97,6 +99,8 @@ class Peer(asyncio.Protocol):
         """Queue an encoded message. False if the output is known to be closed."""
         if not self._writable:
             return False
+        if len(self._outbox) >= MESSAGES_PER_WRITE:
+            self.flush()
         if not self._outbox:
             self._loop.call_soon(self.flush)
         frame = self._framing.frame(message)
