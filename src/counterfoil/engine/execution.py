@@ -5,9 +5,9 @@ come back. A call that goes well runs on callbacks alone; tasks are for when som
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from counterfoil.engine.readings import record_reply
 from counterfoil.engine.reads import Reader
 from counterfoil.engine.rounds import can_take, mark_question
 from counterfoil.engine.search_plan import SearchPlan
+from counterfoil.engine.server import Server
 from counterfoil.engine.tracing import Tracer
 from counterfoil.engine.waiter import Waiter
 from counterfoil.ledger.interface import LedgerError
@@ -72,33 +73,39 @@ class Executions:
     """Those whose cancelled attempt may yet be answered, oldest first."""
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Execution:
     """It is the `Situation` that the table asks about, and the `Listener` of its attempts."""
 
-    phase = Phase.NEW
-    attempt_number = 0
+    _all: Executions
+    first: Waiter
+    record: Record
+    extra: InitVar[Mapping[str, Raw]]
+    server: Server = field(init=False)
+    treatment: Treatment = field(init=False)
+    now: Callable[[], float] = field(init=False)
+    _core: Core = field(init=False)
+    _waiters: list[Waiter] = field(init=False)
+    _request: ToolRequest = field(init=False)
+    phase: Phase = Phase.NEW
+    attempt_number: int = 0
     stop_reason: StopReason = "stop"
     reply_kind: ReplyKind | None = None
     others_check: asyncio.Task[None] | None = None
-    has_to_read = False
+    has_to_read: bool = False
     _plan: SearchPlan | None = None
     _attempt: Attempt | None = None
     _reply: Reply | None = None
     _found: Reply | None = None
     _cause: Cause = None
     _timer: asyncio.TimerHandle | None = None
-    _replies = 0
-    _retried = False
+    _replies: int = 0
+    _retried: bool = False
 
-    def __init__(
-        self, executions: Executions, first: Waiter, record: Record, extra: Mapping[str, Raw]
-    ) -> None:
-        self._all, self._core = executions, executions.core
-        self.first, self._waiters, self.record = first, [first], record
-        self.server, self.treatment = first.server, first.treatment
-        self.shared, self.now = first.server.shared, executions.core.now
-        self._start = executions.core.background.start
-        call, operation = first.call, record.operation
+    def __post_init__(self, extra: Mapping[str, Raw]) -> None:
+        first, self._core, self.now = self.first, self._all.core, self._all.core.now
+        self.server, self.treatment, self._waiters = first.server, first.treatment, [first]
+        call, operation = first.call, self.record.operation
         arguments, key = call.arguments, operation.destination_key
         key_argument = self.treatment.policy.key_argument
         if key is not None and key_argument is not None and first.identity.given_key is None:
@@ -119,11 +126,18 @@ class Execution:
         for action in move.actions:
             _PERFORM[action](self, cause)
 
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        return self._core.background.start(work)
+
     # The situation
 
     @property
     def operation(self) -> Operation:
         return self.record.operation
+
+    @property
+    def shared(self) -> bool:
+        return self.server.shared
 
     def has_callers(self) -> bool:
         return bool(self._waiters)
@@ -357,7 +371,7 @@ class Execution:
             self.others_check = None
             self._stopped(reason, Event.OTHERS_CHECKED)
 
-        self.others_check = self._core.background.start(check(self.stop_reason))
+        self.others_check = self._start(check(self.stop_reason))
 
     def _cancel(self, _: Cause) -> None:
         self._note(Fact.CANCEL_SENT, self.stop_reason)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -30,24 +31,30 @@ _NO_IDENTITY = Identity("", "")
 _MAX_NAME_CHARACTERS = 1024
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Waiter:
     """It ends once, by `answer` or by `stop`. Whoever works on the call sets `on_stop`."""
 
-    effect: Effect
-    identity: Identity
-    matches_earlier: bool
+    core: Core
+    server: Server
+    call: Call
+    _deliver: Callable[[Answer], None] | None
+    waiting: "set[Waiter]"
+    effect: Effect = field(init=False)
+    scope: str = field(init=False)
+    treatment: Treatment = field(init=False)
+    identity: Identity = field(init=False)
+    matches_earlier: bool = False
     """Without a key, it is compared with earlier calls."""
-    scope: str
-    treatment: Treatment
     destination: str | None = None
     other_identities: Sequence[Identity] = ()
     """Its digests by the settings and policies of before."""
     on_stop: Callable[["Waiter", StopReason], None] | None = None
     operation_id: str | None = None
     stop_reason: StopReason | None = None
-    submitted = False
+    submitted: bool = False
     """The door has this waiter in hand."""
-    counted = False
+    counted: bool = False
     """Its operation counts it among those who wait."""
     approved_by: str | None = None
     principals_calls: "set[Waiter] | None" = None
@@ -56,22 +63,12 @@ class Waiter:
     _timer: asyncio.TimerHandle | None = None
     _told: Record | None = None
     _undelivered: Evidence | None = None
+    _on_timeout: Callable[["Waiter"], None] = field(init=False)
+    _answers_before: int = field(init=False)
 
-    def __init__(
-        self,
-        core: Core,
-        server: Server,
-        call: Call,
-        deliver: Callable[[Answer], None],
-        waiting: "set[Waiter]",
-    ) -> None:
-        self.core = core
-        self.server = server
-        self.call = call
-        self.waiting = waiting
-        self._deliver: Callable[[Answer], None] | None = deliver
-        self._answers_before = core.answers_given
-        waiting.add(self)
+    def __post_init__(self) -> None:
+        self._answers_before = self.core.answers_given
+        self.waiting.add(self)
 
     @property
     def is_waiting(self) -> bool:

@@ -1,6 +1,5 @@
 """The conditions of the rows in `dispatch.TABLE`. Each is a question about one `Situation`."""
 
-from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
 from counterfoil.operations.evidence import Outcome
@@ -26,11 +25,14 @@ class Situation(Protocol):
     reply_kind: ReplyKind | None
     others_check: Any  # None unless `CHECK_OTHERS` is under way
     has_to_read: bool  # Its recipe wants a read before the write, and that is yet to be made.
-    shared: bool  # Another process could have this server, and so a caller who joined the call.
-    now: Callable[[], float]
 
     @property
     def operation(self) -> Operation: ...
+    @property
+    def shared(self) -> bool:
+        """Another process could have this server, and so a caller who joined the call."""
+
+    def now(self) -> float: ...
     def has_callers(self) -> bool:
         """Somebody in this process has yet to be told. That includes a caller who timed out."""
 

@@ -10,7 +10,8 @@ resends an operation, or answers its question, commits the intent itself and ent
 
 from collections.abc import Callable
 from enum import StrEnum, auto
-from typing import NamedTuple
+
+import msgspec
 
 from counterfoil.operations import conditions as c
 from counterfoil.operations.conditions import Situation
@@ -94,7 +95,7 @@ class Action(StrEnum):
     JUDGE_AS_REPEATS = auto()  # Hand every caller to `repeats.py`, which reads the ledger.
 
 
-class Move(NamedTuple):
+class Move(msgspec.Struct, frozen=True):
     phases: tuple[Phase, ...]
     event: Event
     condition: Callable[[Situation], bool] | None
@@ -190,14 +191,14 @@ TABLE = (
     Move(ACTIVE, E.SHUT_DOWN, None, DONE, _CONCLUDE),
 )
 
-_ROWS: dict[Phase, dict[Event, list[Move]]] = {phase: {} for phase in Phase}
-for _move in TABLE:
-    for _phase in _move.phases:
-        _ROWS[_phase].setdefault(_move.event, []).append(_move)
+_ROWS = {
+    phase: {event: [m for m in TABLE if m.event is event and phase in m.phases] for event in Event}
+    for phase in Phase
+}
 
 
 def next_move(phase: Phase, event: Event, situation: Situation) -> Move | None:
-    for move in _ROWS[phase].get(event, ()):
+    for move in _ROWS[phase][event]:
         if move.condition is None or move.condition(situation):
             return move
     return None

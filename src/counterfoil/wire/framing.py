@@ -67,6 +67,8 @@ class Lines:
             self._partial.add(data)
             return ()
         *lines, rest = (data or b"\n").split(b"\n")
+        if not (self._partial.size or rest) and len(data) <= self._limit:
+            return [*filter(bytes.strip, lines)]
         messages: list[bytes | Unreadable] = []
         for line in lines:
             if self._partial.size or len(line) > self._limit:

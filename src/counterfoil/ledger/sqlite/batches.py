@@ -9,12 +9,14 @@ from functools import cache
 from typing import Any
 
 import apsw
+from msgspec.structs import astuple
 
 from counterfoil.ledger.interface import Change
 
 # Each size is a prepared statement, and they must all fit the connection's cache.
 _MAX_CHANGES_A_STATEMENT = 64
 
+# A `Change`'s fields in their order, with four of its operation's in place of the last.
 _COLUMNS = (
     "id, expected, sequence, outcome, outcome_at, owner, attention, interrupted, guard, guard_slot,"
     " key, state, evidence, payloads, server, tool, principal, scope"
@@ -80,22 +82,7 @@ class BatchWriter:
     def _execute(self, changes: Sequence[Change]) -> None:
         values: list[Any] = []
         for change in changes:
-            values += (
-                change.id,
-                change.expected_sequence,
-                change.sequence,
-                change.outcome,
-                change.outcome_at,
-                change.owner,
-                change.attention,
-                change.interrupted,
-                change.guard,
-                change.guard_slot,
-                change.key,
-                change.state,
-                change.evidence,
-                change.payloads,
-            )
+            values += astuple(change)[:-1]
             if change.expected_sequence:
                 values += _FIXED_AT_CREATION
             else:
