@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from counterfoil.engine.asking import Asking
-from counterfoil.engine.calls import LOCAL
 from counterfoil.engine.denials import deny_call
 from counterfoil.engine.execution import Execution, Executions
 from counterfoil.engine.journal import Record, TakenError
@@ -120,7 +119,7 @@ class Start:
 
 def _person_behind(caller: Caller) -> str:
     """The local user approves under their login name."""
-    if caller.principal == LOCAL.principal and not caller.among_others:
+    if caller.is_local_user:
         with suppress(KeyError, OSError):  # a container's user may have no name
             return getpass.getuser()
     return caller.principal

@@ -6,7 +6,7 @@ A server that all principals reach with one credential would show anyone's task 
 from typing import NamedTuple
 
 from counterfoil import rawjson
-from counterfoil.engine import LOCAL, Engine
+from counterfoil.engine import Engine
 from counterfoil.gateway.catalog import PromptsAndResources, refuse_cursor
 from counterfoil.gateway.directory import Directory, Upstream
 from counterfoil.gateway.exchange import Exchange
@@ -70,7 +70,7 @@ class Tasks:
 
     async def list(self, exchange: Exchange) -> Reply:
         principal = exchange.caller.principal
-        if _is_only_user(exchange.caller) and (sole := self._directory.sole_for(exchange.caller)):
+        if exchange.caller.is_local_user and (sole := self._directory.sole_for(exchange.caller)):
             return await relay(exchange, sole)
         refuse_cursor(exchange)
         listed = await self._catalog.gather(exchange.method, exchange.caller)
@@ -91,7 +91,7 @@ class Tasks:
         task, sole = self._tasks.get((principal, task_id)), self._directory.sole
         if task is not None and (upstream := self._directory.named(task.server)):
             return upstream, task
-        if sole and _is_only_user(caller):
+        if sole and caller.is_local_user:  # Then every task on the server is its own.
             return sole, self.note(principal, task_id, sole.name, None)
         raise RpcError(INVALID_PARAMS, "There is no such task.")
 
@@ -100,11 +100,6 @@ class Tasks:
         for operation in await self._engine.select(query):
             if operation.task_id and (principal, operation.task_id) not in self._tasks:
                 self.note(principal, operation.task_id, operation.server, operation)
-
-
-def _is_only_user(caller: Caller) -> bool:
-    """Then every task on the server is its own. The name is not enough: a token may have it."""
-    return caller.principal == LOCAL.principal and not caller.among_others
 
 
 def _tells_the_end(exchange: Exchange, reply: Reply) -> bool:

@@ -54,6 +54,11 @@ class Caller(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     groups: frozenset[str] = frozenset()
     """Those that its token names."""
 
+    @property
+    def is_local_user(self) -> bool:
+        """The name is not enough: a token may have it."""
+        return self.principal == "local" and not self.among_others
+
 
 Choice = Literal["once", "always", "no", "happened", "did not happen"]
 """Only `once` and `no` answer a question that is not about a hold."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from counterfoil import rawjson
 from counterfoil.protocols.mcp import names, requests
 from counterfoil.rawjson import Raw
-from counterfoil.sources.interface import Caller, Listener, Reply, SourceError, ToolRequest
+from counterfoil.sources.interface import Listener, Reply, SourceError, ToolRequest
 
 GATEWAY_NAME = "counterfoil"
 """What a gateway gives as its name in the handshake."""
@@ -18,8 +18,7 @@ def key_for(request: ToolRequest) -> str | None:
 
     That is right only if they have no keys here either, and come from one user.
     """
-    caller = request.caller
-    if request.key_digest == "" and (caller.among_others or caller.principal != Caller().principal):
+    if request.key_digest == "" and not request.caller.is_local_user:
         return request.operation_id
     return request.key_digest or None
 
