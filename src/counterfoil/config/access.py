@@ -11,12 +11,13 @@ from counterfoil.operations.policy_reader import (
     read_names,
     read_object,
     suggest,
+    unread,
 )
 from counterfoil.sources.interface import Caller
 
 
 def read_access(section: Place) -> Access:
-    section.read(lambda value: read_object(value, dict.fromkeys(("principals", "groups"), _any)))
+    section.read(lambda value: read_object(value, dict.fromkeys(("principals", "groups"), unread)))
     grants = {
         kind: {name: _read_grant(place) for name, place in section[kind].members()}
         for kind in ("principals", "groups")
@@ -70,7 +71,3 @@ def _read_tools(value: object) -> ToolGlobs:
             if (own := glob.removeprefix(f"{server}__")) != glob:
                 raise PolicyError(f"name a tool as its own server does: '{own}'", server)
     return tools
-
-
-def _any(value: object) -> object:
-    return value

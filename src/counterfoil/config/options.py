@@ -18,6 +18,7 @@ from counterfoil.operations.policy_reader import (
     read_names,
     read_object,
     read_seconds,
+    unread,
 )
 from counterfoil.telemetry.webhook_settings import WebhookSettings
 
@@ -60,11 +61,6 @@ def whole_number(least: int, most: int = 2**31 - 1) -> Callable[[object], int]:
 
 def object_of(**readers: Callable[[Any], Any]) -> Callable[[object], dict[str, Any]]:
     return lambda value: read_object(value, readers)
-
-
-def unread(value: object) -> object:
-    """For a value that is read where its place is known."""
-    return value
 
 
 def _read_version(value: object) -> object:

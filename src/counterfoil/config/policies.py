@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from counterfoil.config.documents import Place
 from counterfoil.config.model import ServerConfig
-from counterfoil.config.options import object_of, unread, whole_number
+from counterfoil.config.options import object_of, whole_number
 from counterfoil.config.variables import Variables
 from counterfoil.credentials.settings import OAuthSettings, read_oauth
 from counterfoil.operations.policy import RecipeFile, ServerPolicy
@@ -23,6 +23,7 @@ from counterfoil.operations.policy_reader import (
     read_object,
     read_policy,
     read_seconds,
+    unread,
 )
 from counterfoil.recipes.errors import RecipeError
 from counterfoil.sources.mcp.endpoints import HttpEndpoint

@@ -54,6 +54,11 @@ def check_policy(policy: Policy, *, may_have_recipe: bool = False) -> None:
         raise PolicyError("it applies to a lookup; add one, or remove it", "settle_after")
 
 
+def unread(value: object) -> object:
+    """For a value that is read where its place is known."""
+    return value
+
+
 def read_object(entry: object, readers: Mapping[str, Callable[[Any], Any]]) -> dict[str, Any]:
     """Convert each member with its reader. A misspelt name is refused with a suggestion."""
     if not isinstance(entry, Mapping):
