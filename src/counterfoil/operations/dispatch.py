@@ -191,10 +191,10 @@ TABLE = (
     Move(ACTIVE, E.SHUT_DOWN, None, DONE, _CONCLUDE),
 )
 
-_ROWS = {
-    phase: {event: [m for m in TABLE if m.event is event and phase in m.phases] for event in Event}
-    for phase in Phase
-}
+_ROWS: dict[Phase, dict[Event, list[Move]]] = {phase: {e: [] for e in Event} for phase in Phase}
+for _move in TABLE:
+    for _phase in _move.phases:
+        _ROWS[_phase][_move.event].append(_move)
 
 
 def next_move(phase: Phase, event: Event, situation: Situation) -> Move | None:
