@@ -11,7 +11,7 @@ import pytest
 from benchmarks.servers.agent import Agent, WrappedAgent
 from benchmarks.servers.trials import Fault, ServerTrial, finish, strike
 from counterfoil.recipes import shelf
-from tests.support.programs import node, require
+from tests.support.programs import require_servers
 
 SETTLE_AFTER_S = 1.0
 
@@ -72,9 +72,7 @@ def suite(pair_class, stories):
         @pytest.fixture(scope="class")
         @staticmethod
         def played():
-            node()
-            for program in pair_class.programs:
-                require(program.exists(), f"{program.name} (run tests/servers/install)")
+            require_servers(pair_class.programs)
             with pair_class() as pair, Agent(pair) as person:
                 trials = {name: _trial(pair, story) for name, story in stories.items()}
                 with WrappedAgent(pair, SETTLE_AFTER_S) as agent:

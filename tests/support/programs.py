@@ -50,6 +50,12 @@ def node_command(name):
     return [node(), str(path.resolve())]
 
 
+def require_servers(programs):
+    node()
+    for program in programs:
+        require(program.exists(), f"{program.name} (run tests/servers/install)")
+
+
 def chromium():
     names = ("chromium", "chromium-browser", "google-chrome")
     return require(next(filter(None, map(shutil.which, names)), None), "Chromium on PATH")

@@ -14,7 +14,7 @@ from counterfoil.operations.lookups import may_search
 from counterfoil.recipes import shelf
 from counterfoil.testing.journal import DEADLINE_S, wait_until
 from tests.servers.hosted.stand_in import Loss
-from tests.support.programs import node, require
+from tests.support.programs import require_servers
 
 AWKWARD = 'it\'s on fire &amp; "ü" 🖨, Error: 504 timeout'
 
@@ -73,9 +73,7 @@ def suite(service_class, recipe_name, calls, not_run=()):
         @pytest.fixture(scope="class")
         @staticmethod
         def caller():
-            node()
-            for program in service_class.programs:
-                require(program.exists(), f"{program.name} (run tests/servers/install)")
+            require_servers(service_class.programs)
             with service_class() as service, WrappedAgent(service) as agent:
                 agent.connect()
                 with counterfoil.open_blocking(ledger=agent.ledger) as tools:
