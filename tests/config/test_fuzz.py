@@ -101,6 +101,16 @@ def test_the_sample_is_sound():
 @settings(max_examples=500)
 @given(st.sampled_from(list(paths_in(SAMPLE))), values)
 def test_any_value_in_any_place(directory, path, value):
+    read_with(directory, path, value)
+
+
+@pytest.mark.parametrize("value", [10**400, "\ud800"], ids=["no float", "no Unicode"])
+def test_a_value_that_cannot_be_converted_in_every_place(directory, value):
+    for path in paths_in(SAMPLE):
+        read_with(directory, path, value)
+
+
+def read_with(directory, path, value):
     content = parent = deepcopy(SAMPLE)
     for key in path[:-1]:
         parent = parent[key]

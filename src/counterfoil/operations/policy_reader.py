@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar, get_args
 
 import msgspec
@@ -84,7 +85,8 @@ def suggest(word: str, choices: Collection[str]) -> str:
 def read_seconds(value: object) -> float:
     """Read a number of seconds, a text such as `90s` or `1h30m`, or `forever`."""
     if isinstance(value, int | float) and not isinstance(value, bool) and value >= 0:
-        return float(value)
+        with suppress(OverflowError):
+            return float(value)
     if isinstance(value, str):
         text = value.strip().lower()
         if text == "forever":
@@ -100,7 +102,7 @@ def _typed(kind: type[T], expected: str) -> Callable[[object], T]:
     def read(value: object) -> T:
         try:
             return msgspec.convert(value, kind)
-        except msgspec.ValidationError:
+        except (msgspec.ValidationError, UnicodeError):
             raise PolicyError(f"expected {expected}") from None
 
     return read
