@@ -248,7 +248,8 @@ class CopilotCli(Program):
         }
 
     def command(self, terminal):
-        options = ["-i" if terminal else "-p", "go", "--allow-all-tools", "--disable-builtin-mcps"]
+        options = ["-i" if terminal else "-p", "go", "--disable-builtin-mcps", "--allow-all-tools"]
+        options.append("--allow-all-paths")  # Or it asks before running a program of the checkout.
         return [installed(f"@github/copilot-linux-{CPU}/copilot"), *options]
 
 
