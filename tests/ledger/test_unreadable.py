@@ -7,6 +7,7 @@ from contextlib import closing
 import apsw
 import pytest
 
+from counterfoil.ledger.abbreviations import spelled_out
 from counterfoil.ledger.interface import Query, UnreadableError
 from counterfoil.ledger.opening import is_postgres, open_ledger
 from tests.support import postgres
@@ -25,6 +26,8 @@ def sql(location, statement, *values):
 
 
 def stored(location, operation_id, column):
+    if column in ("state", "evidence") and not is_postgres(location):
+        column = spelled_out(column)
     return sql(location, f"SELECT {column} FROM operations WHERE id = ?", operation_id)[0][0]
 
 

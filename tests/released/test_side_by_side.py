@@ -56,6 +56,36 @@ async def test_each_sees_the_others_calls(released, ledger_location, desk, tmp_p
         assert (outcomes.count("executed"), outcomes.count("unconfirmed")) == (24, 2)
 
 
+async def test_sqlite_is_migrated_once_the_release_has_gone(released, desk, tmp_path):
+    config, path = write_config(tmp_path / "mcp.json", {"desk": desk.entry}), tmp_path / "ledger.db"
+
+    def ledger(*words, env=(), at=path):
+        command = [*COUNTERFOIL, "ledger", *words, "--ledger", at]
+        return subprocess.run(command, env=os.environ | dict(env), capture_output=True, text=True)
+
+    desk.empty()
+    async with running_gateway(config, path, env=released) as old:
+        await old.call("create_ticket", {"title": "before"}, key="before")
+    assert ledger("verify").returncode == 0
+    assert ledger("verify", env=released).returncode == 0, "a look at it changes no format"
+
+    async with running_gateway(config, path) as new:
+        for title in ("before", "after", "after"):
+            await new.call("create_ticket", {"title": title}, key=title)
+    assert [len(desk.tickets(title)) for title in ("before", "after")] == [1, 1]
+    refusal = ledger("verify", env=released).stderr
+    assert "format 2" in refusal
+    assert "Upgrade counterfoil" in refusal
+
+    # The way back.
+    export, former = tmp_path / "calls.jsonl", tmp_path / "former.db"
+    assert ledger("export", export).returncode == 0
+    assert ledger("import", export, env=released, at=former).returncode == 0
+    async with running_gateway(config, former, env=released) as old:
+        again = await old.call("create_ticket", {"title": "after"}, key="after")
+    assert (operation_of(again)["replayed"], len(desk.tickets("after"))) == (True, 1)
+
+
 async def share_a_key(desk, title, first, second):
     made = operation_of(await first.call("create_ticket", {"title": title}, key=title))
     again = operation_of(await second.call("create_ticket", {"title": title}, key=title))

@@ -155,6 +155,9 @@ GATES = {
         replies.says_no_such_tool, "(INVALID_PARAMS,) if listed else", "", "no false outcome",
         PLAIN | {"error after effect": 0.3},
     ),
+    "a change extends only what it has seen": (
+        batches._setup, " AND sequence = new.expected", "", "no false outcome",
+    ),
     "an error may leave the effect open": (
         transitions._errored, "evidence.doubtful and", "False and", "no second effect",
         PLAIN | {"kind": "write", "error after effect": 0.3},
@@ -190,10 +193,3 @@ def test_removing_a_gate_is_found(name, monkeypatch):
     exec(source.replace(gate, replacement), namespace)
     monkeypatch.setattr(function, "__code__", namespace[function.__name__].__code__)
     assert finds(invariant, *focus)
-
-
-def test_removing_compare_and_set_is_found(monkeypatch):
-    without = batches._SETUP.replace(" AND sequence = new.expected", "")
-    assert without != batches._SETUP
-    monkeypatch.setattr(batches, "_SETUP", without)
-    assert finds("no false outcome")

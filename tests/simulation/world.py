@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 
+from counterfoil.ledger.abbreviations import spelled_out
 from counterfoil.ledger.rows import read_history
 from counterfoil.operations.policy import Lookup, ServerPolicy
 from tests.simulation.agents import Agent
@@ -25,6 +26,7 @@ TOOLS = {
 }
 # Most steps take milliseconds. The rare slow one is what lets others overtake it.
 DELAYS_S = [0.001] * 12 + [0.005] * 4 + [0.03] * 3 + [0.4]
+HISTORY = f"{spelled_out('state')}, {spelled_out('evidence')}, payloads"
 
 
 class World(logging.Handler):
@@ -157,7 +159,7 @@ class World(logging.Handler):
             await asyncio.sleep(5)
 
     def histories(self, condition="TRUE", *values):
-        sql = f"SELECT state, evidence, payloads FROM operations WHERE {condition} ORDER BY id"
+        sql = f"SELECT {HISTORY} FROM operations WHERE {condition} ORDER BY id"
         return [read_history(*row) for row in self.storage.connection.execute(sql, values)]
 
     def _end_everything(self):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from counterfoil.ledger.filters import DESTINATION, where_clause
+from counterfoil.ledger.filters import DESTINATION, EVIDENCE, STATE, where_clause
 from counterfoil.ledger.interface import DamagedError, History, Query, UnreadableError
 from counterfoil.ledger.rows import read_evidence_after, read_history, read_operation
 from counterfoil.ledger.sessions import Run
@@ -19,8 +19,6 @@ log = logging.getLogger(__name__)
 
 Found = TypeVar("Found")
 
-_STATE = "id, sequence, state"
-_HISTORY = f"{_STATE}, evidence, payloads"
 _SET_NOTE = "INSERT INTO notes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET text = excluded.text"
 
 
@@ -29,6 +27,9 @@ class SqlLedger:
 
     def __init__(self, read: Run, write: Run, placeholder: str) -> None:
         self._read, self._write, self._placeholder = read, write, placeholder
+        self._state = f"id, sequence, {STATE[placeholder]}"
+        self._evidence = f"{self._state}, {EVIDENCE[placeholder]}"
+        self._whole = f"{self._evidence}, payloads"
         self.unreadable: dict[str, str] = {}
 
     async def get(self, operation_id: str) -> Operation | None:
@@ -48,21 +49,21 @@ class SqlLedger:
         listed = ", ".join("?" * len(digests))
         tests = [f"key IN ({listed})", f"guard IN ({listed})"]
         tests += ["guard > ? AND guard < ?"] * len(outlines)
-        sql = " UNION ".join(f"SELECT {_STATE} FROM operations WHERE {test}" for test in tests)
-        rows = await self._read(sql, *digests, *digests, *bounds)
+        selects = (f"SELECT {self._state} FROM operations WHERE {test}" for test in tests)
+        rows = await self._read(" UNION ".join(selects), *digests, *digests, *bounds)
         return [self._operation(*row) for row in sorted(rows, key=itemgetter(0), reverse=True)]
 
     async def secret(self, *, create: bool) -> bytes | None:
         return None  # Processes on several machines have nothing in common but the database.
 
     async def history(self, operation_id: str) -> History | None:
-        rows = await self._read(f"SELECT {_HISTORY} FROM operations WHERE id = ?", operation_id)
+        rows = await self._read(f"SELECT {self._whole} FROM operations WHERE id = ?", operation_id)
         return self._history(*rows[0]) if rows else None
 
     async def since(
         self, operation_id: str, sequence: int
     ) -> tuple[Operation, list[Evidence | None]] | None:
-        sql = f"SELECT {_STATE}, evidence FROM operations WHERE id = ?"
+        sql = f"SELECT {self._evidence} FROM operations WHERE id = ?"
         for *row, evidence in await self._read(sql, operation_id):
             with self._reading(operation_id):
                 return self._operation(*row), read_evidence_after(evidence, sequence)
@@ -70,7 +71,7 @@ class SqlLedger:
 
     async def histories(self, after_id: str, limit: int) -> list[History]:
         def page(last_id: str | None, count: int) -> Awaitable[list[Any]]:
-            return self._rows(_HISTORY, "id > ? ORDER BY id LIMIT ?", last_id or after_id, count)
+            return self._rows(self._whole, "id > ? ORDER BY id LIMIT ?", last_id or after_id, count)
 
         return await _readable(page, self._history, limit)
 
@@ -78,17 +79,17 @@ class SqlLedger:
         return int((await self._read("SELECT count(*) FROM operations"))[0][0])
 
     async def select(self, query: Query) -> list[Operation]:
-        return await self._select(_STATE, self._operation, query)
+        return await self._select(self._state, self._operation, query)
 
     async def select_histories(self, query: Query, *, payloads: bool = True) -> list[History]:
-        columns = _HISTORY if payloads else f"{_STATE}, evidence, NULL"
+        columns = self._whole if payloads else f"{self._evidence}, NULL"
         return await self._select(columns, self._history, query)
 
     async def keyed_samples(self, query: Query) -> list[Operation]:
         where, values = where_clause(query, self._placeholder)
         # With a bare `key`, the store may walk the index of all keys, although the ids are bounded.
         sql = f"SELECT max(id) FROM operations WHERE key || '' <> '' AND {where}"
-        sql += f" GROUP BY scope, {DESTINATION[self._placeholder]}"
+        sql += f" GROUP BY scope, {DESTINATION[self._placeholder].format(STATE[self._placeholder])}"
         ids = tuple(operation_id for (operation_id,) in await self._read(sql, *values))
         return await self.select(Query(ids=ids, limit=len(ids)))
 
@@ -116,7 +117,7 @@ class SqlLedger:
         await self._write("DELETE FROM notes WHERE name LIKE ? AND text < ?", f"{prefix}%", below)
 
     async def _one(self, condition: str, value: str) -> Operation | None:
-        rows = await self._read(f"SELECT {_STATE} FROM operations WHERE {condition}", value)
+        rows = await self._read(f"SELECT {self._state} FROM operations WHERE {condition}", value)
         return self._operation(*rows[0]) if rows else None
 
     async def _select(self, columns: str, read: Callable[..., Found], query: Query) -> list[Found]:

@@ -11,6 +11,7 @@ from typing import Any
 import apsw
 from msgspec.structs import astuple
 
+from counterfoil.ledger.abbreviations import abbreviated
 from counterfoil.ledger.interface import Change
 
 # Each size is a prepared statement, and they must all fit the connection's cache.
@@ -22,20 +23,21 @@ _COLUMNS = (
     " key, state, evidence, payloads, server, tool, principal, scope"
 )
 _WIDTH = _COLUMNS.count(",") + 1
-_FIXED_AT_CREATION = (None,) * 4
 
-# An UPDATE rewrites the index of each column that it sets, changed or not, so there are two.
-_EXTEND = """
+
+def _setup(state: str, evidence: str) -> str:
+    """The view and its triggers, given SQL for what is stored in those two columns."""
+    # An UPDATE rewrites the index of each column that it sets, changed or not, so there are two.
+    update = f"""
     UPDATE OR IGNORE operations
     SET sequence = new.sequence, outcome = new.outcome, outcome_at = new.outcome_at,
         owner = new.owner, attention = new.attention, interrupted = new.interrupted,
-        guard = new.guard, guard_slot = new.guard_slot, key = new.key, state = new.state,
-        evidence = CAST(evidence || new.evidence AS BLOB) {}
+        guard = new.guard, guard_slot = new.guard_slot, key = new.key, state = {state},
+        evidence = CAST(evidence || {evidence} AS BLOB)"""
+    if_unchanged = """
     WHERE id = new.id AND sequence = new.expected;
-    SELECT skipped(new.id) WHERE changes() = 0;
-"""
-
-_SETUP = f"""
+    SELECT skipped(new.id) WHERE changes() = 0;"""
+    return f"""
 CREATE TEMP VIEW batch ({_COLUMNS}) AS VALUES ({", ".join(["NULL"] * _WIDTH)});
 
 CREATE TEMP TRIGGER create_operation INSTEAD OF INSERT ON batch WHEN new.expected = 0 BEGIN
@@ -45,17 +47,17 @@ CREATE TEMP TRIGGER create_operation INSTEAD OF INSERT ON batch WHEN new.expecte
             NULL, new.id),
         new.server, new.tool, new.principal, new.scope, new.sequence, new.outcome,
         new.outcome_at, new.owner, new.attention, new.interrupted, new.guard, new.guard_slot,
-        new.key, new.state, new.evidence, nullif(new.payloads, x'')
+        new.key, {state}, {evidence}, nullif(new.payloads, x'')
     );
     SELECT skipped(new.id) WHERE changes() = 0;
 END;
 
 CREATE TEMP TRIGGER add_evidence INSTEAD OF INSERT ON batch
-WHEN new.expected > 0 AND new.payloads = x'' BEGIN {_EXTEND.format("")} END;
+WHEN new.expected > 0 AND new.payloads = x'' BEGIN {update} {if_unchanged} END;
 
 CREATE TEMP TRIGGER add_evidence_and_payloads INSTEAD OF INSERT ON batch
 WHEN new.expected > 0 AND new.payloads <> x'' BEGIN
-    {_EXTEND.format(", payloads = CAST(coalesce(payloads, x'') || new.payloads AS BLOB)")}
+    {update}, payloads = CAST(coalesce(payloads, x'') || new.payloads AS BLOB) {if_unchanged}
 END;
 """
 
@@ -67,7 +69,10 @@ class BatchWriter:
         self._connection = connection
         self._skipped: set[Any] = set()
         connection.create_scalar_function("skipped", lambda *ids: self._skipped.update(ids), 1)
-        connection.execute(_SETUP)
+        if connection.pragma("user_version") == 1:
+            connection.execute(_setup("new.state", "new.evidence"))
+        else:
+            connection.execute(_setup(abbreviated("state"), abbreviated("evidence")))
 
     def write(self, changes: Sequence[Change]) -> list[bool]:
         self._skipped.clear()
@@ -82,12 +87,9 @@ class BatchWriter:
     def _execute(self, changes: Sequence[Change]) -> None:
         values: list[Any] = []
         for change in changes:
+            operation = change.operation
             values += astuple(change)[:-1]
-            if change.expected_sequence:
-                values += _FIXED_AT_CREATION
-            else:
-                operation = change.operation
-                values += operation.server, operation.tool, operation.principal, operation.scope
+            values += operation.server, operation.tool, operation.principal, operation.scope
         if values:
             self._connection.execute(_statement(len(changes)), values)
 

@@ -166,7 +166,9 @@ def connect_for_writing(path: Path, *, create: bool) -> apsw.Connection:
             "PRAGMA journal_size_limit = 16777216;"
             "SELECT count(*) FROM sqlite_schema"  # A backup has no log until it is first read.
         ).fetchall()
-        if version < len(schema.MIGRATIONS):
+        # Format 1 still works, so a look at the ledger or an upgrade shuts out no running gateway.
+        may_stay = version == 1 and (not create or has_live_owner(path))
+        if version < len(schema.MIGRATIONS) and not may_stay:
             schema.migrate(connection, path)
     except BaseException:
         connection.close()

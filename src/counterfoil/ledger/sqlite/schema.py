@@ -59,6 +59,7 @@ MIGRATIONS: Sequence[str] = (
     ) STRICT;
     CREATE INDEX events_by_session ON session_events (session_id);
     """,
+    "-- From here on, a state and evidence may be abbreviated. Older rows stay as they are.",
 )
 
 
