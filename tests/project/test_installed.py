@@ -1,5 +1,6 @@
 """What a new user does from the README, with no extras and away from the checkout."""
 
+import asyncio
 import json
 import os
 import re
@@ -14,7 +15,9 @@ import pytest
 
 from counterfoil.testing import TicketDesk
 from counterfoil.version import __version__
+from tests.support.gateway import operation_of, running_gateway, write_config
 from tests.support.programs import ROOT, require
+from tests.support.vendors import Vendor, answer
 
 README = (ROOT / "README.md").read_text("utf-8")
 
@@ -91,6 +94,36 @@ def test_the_runtime_needs_no_extra(programs, tmp_path):
         runtime.stdin.flush()
         size = int(runtime.stdout.readline().split()[1])
         assert json.loads(runtime.stdout.read(size + 2))["result"]["protocolVersion"] == 3
+
+
+ASK_A_MODEL = """
+import asyncio, counterfoil, sys
+async def main(url, api):
+    model = counterfoil.Model("any", base_url=url, api_key="dummy", api=api)
+    async with counterfoil.Runtime.in_process(ledger="calls.db") as runtime:
+        session = await runtime.create_session(counterfoil.SessionOptions(model=model))
+        print(await session.send_and_wait("Hi"))
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+@pytest.mark.parametrize("api", ["completions", "responses", "anthropic"])
+async def test_no_provider_needs_an_extra(programs, tmp_path, api):
+    async with Vendor() as vendor:
+        vendor.add(answer("messages" if api == "anthropic" else api, True, "Hello."))
+        command = programs / "python", "-c", ASK_A_MODEL, vendor.url, api
+        assert await asyncio.to_thread(run, *command, cwd=tmp_path) == "Hello.\n"
+
+
+async def test_a_gateway_loads_no_model_client(desk, tmp_path):
+    config = write_config(tmp_path / "mcp.json", {"desk": desk.entry})
+    (tmp_path / "blocked").mkdir()
+    for package in ("openai", "anthropic"):
+        (tmp_path / "blocked" / f"{package}.py").write_text("import os; os._exit(1)")
+    env = {"PYTHONPATH": str(tmp_path / "blocked")}
+    async with running_gateway(config, tmp_path / "calls.db", env=env) as gateway:
+        reply = await gateway.call("create_ticket", {"title": "no model"})
+    assert operation_of(reply)["outcome"] == "executed"
 
 
 def test_it_installs_from_a_git_url(tmp_path):
