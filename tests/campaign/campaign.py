@@ -112,7 +112,7 @@ class Campaign:
         self._tasks.create_task(self._bury(node))
 
     async def _bury(self, node):
-        await node.kill()
+        await node.ended()
         # Replies that were written before the death are still read.
         if calls := self._calls.pop(node):
             await asyncio.wait(calls)

@@ -11,6 +11,8 @@ import aiohttp
 from tests.support.gateway import DEADLINE_SECONDS, LEGACY, MODERN, serve_command
 from tests.support.gateway_http import HttpCaller
 
+WARM_UP = {"name": "peek_ticket", "arguments": {"operation_id": "none"}}
+
 
 class StdioNode:
     """A gateway as a desktop client runs it, with a legacy caller."""
@@ -34,6 +36,9 @@ class StdioNode:
         try:
             async with asyncio.timeout(DEADLINE_SECONDS):
                 await node._greet()
+                # A gateway lists tools from memory, so only a call shows that it is at work.
+                if await node.call(WARM_UP, None) is None:
+                    raise RuntimeError("A gateway ended as it started. Its error is on stderr.")
         except BaseException:
             await node.kill()
             raise
@@ -52,6 +57,9 @@ class StdioNode:
     async def kill(self):
         if self.process.returncode is None:
             self.process.kill()
+        await self.ended()
+
+    async def ended(self):
         await self.process.wait()
         self.process.stdin.close()
         if self._reader:
@@ -64,8 +72,6 @@ class StdioNode:
         self._reader = asyncio.create_task(self._read())
         await self._send("initialize", {"protocolVersion": LEGACY, "capabilities": {}})[1]
         self._write(method="notifications/initialized")
-        if await self._send("tools/list", {})[1] is None:
-            raise RuntimeError("A gateway ended as it started. Its error is on stderr.")
 
     def _send(self, method, params):
         id, reply = next(self._ids), asyncio.get_running_loop().create_future()
@@ -117,4 +123,3 @@ class HttpNode(StdioNode):
         self._reader = asyncio.create_task(self.process.stderr.read())
         http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         self._caller = HttpCaller(http, url[0], MODERN)
-        await self._caller.request("tools/list")
