@@ -23,6 +23,8 @@ class VirtualLoop(asyncio.BaseEventLoop):
         super().__init__()
         self._now, self._timers, self._order = 0.0, [], count()
 
+    get_debug = bool  # False, with no Python call. Each future and task asks.
+
     def time(self):
         return self._now
 
@@ -34,6 +36,9 @@ class VirtualLoop(asyncio.BaseEventLoop):
         step = Step(callback, arguments)
         heappush(self._timers, (self._now + delay, next(self._order), step))
         return step
+
+    def create_task(self, coroutine, **options):
+        return asyncio.Task(coroutine, loop=self, **options)
 
     def call_at(self, when, callback, *arguments, context=None):
         return self.call_later(when - self._now, callback, *arguments)

@@ -21,7 +21,9 @@ from counterfoil.sources.mcp.replies import says_no_such_tool
 
 class Storage:
     def __init__(self):
-        self.connection = apsw.Connection(":memory:")
+        self.connection = apsw.Connection(":memory:", statementcachesize=256)
+        # Or a statement that a partial index may serve is compiled again for each set of values.
+        self.connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
         schema.migrate(self.connection, Path("memory"))
         self.batches = BatchWriter(self.connection)
 

@@ -89,7 +89,7 @@ class World(logging.Handler):
         if self.traits["change"] == "policy" and self.is_reconfigured:
             fields["identity"] = ("title",)
         tools = {"create": TOOLS[self.kind] | fields}
-        return ServerPolicy(tools=tools, trust_server_idempotency_hints=True)
+        return ServerPolicy(tools=tools, trust_server_idempotency_hints=True, recipe=False)
 
     def wall(self):
         return 1.8e9 + self.loop.time() + self.jumped_s
