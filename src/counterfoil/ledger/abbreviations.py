@@ -1,7 +1,10 @@
 """SQLite's format 2: in a state or evidence, one control character stands for a common phrase.
 
 JSON has no bare control characters, so nothing is lost, and plain JSON reads as itself. SQL does
-the work, since it runs without the GIL. Stored phrases and their order never change.
+the work, since it runs without the GIL. Any change to the phrases or their order is a new format.
+
+`filters` searches the state as it is stored, so no phrase has a part of a key, a trace id,
+`follows` or `destination`.
 """
 
 import re
@@ -21,7 +24,6 @@ _PHRASES = {
         '"reply_sequence":3',
         ',"outcome":"executed","fingerprint":"',
         '"effect":"write","created_at":',
-        '","destination":"',
         ',"outcome_at":',
     ),
     "evidence": (
@@ -50,9 +52,10 @@ def spelled_out(column: str) -> str:
 
 
 def _phrases_and_codes(column: str, row: str) -> list[tuple[str, str]]:
+    """As SQL. The phrase `a$id` becomes `'a' || ifnull(new.id, '') || ''`."""
     value = rf"' || ifnull({row}.\1, '') || '"
     phrases = (re.sub(r"\$(\w+)", value, phrase) for phrase in _PHRASES[column])
-    return [(f"'{phrase}'", f"'{code}'") for phrase, code in zip(phrases, _CODES, strict=False)]
+    return [(f"'{phrase}'", f"'{_CODES[number]}'") for number, phrase in enumerate(phrases)]
 
 
 def _replaced(sql: str, pairs: Iterable[tuple[str, str]]) -> str:

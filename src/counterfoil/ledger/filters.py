@@ -4,14 +4,10 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-from counterfoil.ledger.abbreviations import spelled_out
 from counterfoil.ledger.interface import Query
 from counterfoil.operations.evidence import Outcome
 
-# What differs between the two is given by placeholder. These are the columns as JSON.
-STATE = {"?": spelled_out("state"), "%s": "state"}
-EVIDENCE = {"?": spelled_out("evidence"), "%s": "evidence"}
-# Whether a column of JSON has a pattern. Neither can fail on invalid UTF-8.
+# By placeholder: whether a column of JSON has a pattern. Neither can fail on invalid UTF-8.
 _JSON_LIKE = {
     "?": "CAST({} AS TEXT) LIKE ? ESCAPE '!'",
     "%s": "encode({}, 'escape') COLLATE \"C\""
@@ -19,8 +15,8 @@ _JSON_LIKE = {
 }
 # The start of the state's `destination` member, without parsing JSON that may be damaged.
 DESTINATION = {
-    "?": """substr({0}, nullif(instr({0}, CAST('"destination":' AS BLOB)), 0), 24)""",
-    "%s": """substr({0}, nullif(position('"destination":'::bytea IN {0}), 0), 24)""",
+    "?": """substr(state, nullif(instr(state, CAST('"destination":' AS BLOB)), 0), 24)""",
+    "%s": """substr(state, nullif(position('"destination":'::bytea IN state), 0), 24)""",
 }
 _AMONG = {
     "?": "{} IN (SELECT value FROM json_each(?))",
@@ -66,7 +62,7 @@ def where_clause(query: Query, placeholder: str) -> _Test:
     if query.ids is not None:
         tests.append(_among("id", query.ids, placeholder))
     if query.follows is not None:
-        tests.append(_json_has(STATE[placeholder], f'"follows":"{query.follows}"', placeholder))
+        tests.append(_json_has("state", f'"follows":"{query.follows}"', placeholder))
     if query.text is not None:
         tests.append(_joined("OR", _text_tests(query.text, query.key_digests, placeholder)))
     return _joined("AND", tests)
@@ -76,7 +72,7 @@ def _text_tests(text: str, key_digests: tuple[str, ...], placeholder: str) -> It
     words = [quoted or bare for quoted, bare in _WORD.findall(text)][:_MAX_WORDS] or [text]
     yield _joined("AND", (_joined("OR", _word_tests(word, placeholder)) for word in words))
     # Only a whole value of the state, such as a key or a trace id: its field names would match too.
-    yield _json_has(STATE[placeholder], f":{json.dumps(text, ensure_ascii=False)}", placeholder)
+    yield _json_has("state", f":{json.dumps(text, ensure_ascii=False)}", placeholder)
     if key_digests:
         yield _among("key", key_digests, placeholder)
 

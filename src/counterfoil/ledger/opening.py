@@ -50,7 +50,7 @@ def file_of(location: str) -> Path:
 
 
 async def open_ledger(location: str | os.PathLike[str] | None, *, create: bool = True) -> Ledger:
-    """Open a ledger, migrating it if it is older. With `create=False` it must already exist."""
+    """With `create=False` the ledger must exist, and an older format that still works is kept."""
     resolved = resolve_location(location)
     if is_postgres(resolved):
         try:

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from counterfoil.ledger.filters import DESTINATION, EVIDENCE, STATE, where_clause
+from counterfoil.ledger.abbreviations import spelled_out
+from counterfoil.ledger.filters import DESTINATION, where_clause
 from counterfoil.ledger.interface import DamagedError, History, Query, UnreadableError
 from counterfoil.ledger.rows import read_evidence_after, read_history, read_operation
 from counterfoil.ledger.sessions import Run
@@ -19,16 +20,18 @@ log = logging.getLogger(__name__)
 
 Found = TypeVar("Found")
 
+_STATE = {"?": spelled_out("state"), "%s": "state"}
+_EVIDENCE = {"?": spelled_out("evidence"), "%s": "evidence"}
 _SET_NOTE = "INSERT INTO notes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET text = excluded.text"
 
 
 class SqlLedger:
-    """Each statement here may safely run twice. `placeholder` tells `filters` the dialect."""
+    """Each statement here may safely run twice. `placeholder` tells the dialect."""
 
     def __init__(self, read: Run, write: Run, placeholder: str) -> None:
         self._read, self._write, self._placeholder = read, write, placeholder
-        self._state = f"id, sequence, {STATE[placeholder]}"
-        self._evidence = f"{self._state}, {EVIDENCE[placeholder]}"
+        self._state = f"id, sequence, {_STATE[placeholder]}"
+        self._evidence = f"{self._state}, {_EVIDENCE[placeholder]}"
         self._whole = f"{self._evidence}, payloads"
         self.unreadable: dict[str, str] = {}
 
@@ -89,7 +92,7 @@ class SqlLedger:
         where, values = where_clause(query, self._placeholder)
         # With a bare `key`, the store may walk the index of all keys, although the ids are bounded.
         sql = f"SELECT max(id) FROM operations WHERE key || '' <> '' AND {where}"
-        sql += f" GROUP BY scope, {DESTINATION[self._placeholder].format(STATE[self._placeholder])}"
+        sql += f" GROUP BY scope, {DESTINATION[self._placeholder]}"
         ids = tuple(operation_id for (operation_id,) in await self._read(sql, *values))
         return await self.select(Query(ids=ids, limit=len(ids)))
 

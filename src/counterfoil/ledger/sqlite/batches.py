@@ -69,7 +69,7 @@ class BatchWriter:
         self._connection = connection
         self._skipped: set[Any] = set()
         connection.create_scalar_function("skipped", lambda *ids: self._skipped.update(ids), 1)
-        if connection.pragma("user_version") == 1:
+        if connection.pragma("user_version") == 1:  # The release may be reading it.
             connection.execute(_setup("new.state", "new.evidence"))
         else:
             connection.execute(_setup(abbreviated("state"), abbreviated("evidence")))

@@ -166,14 +166,26 @@ def connect_for_writing(path: Path, *, create: bool) -> apsw.Connection:
             "PRAGMA journal_size_limit = 16777216;"
             "SELECT count(*) FROM sqlite_schema"  # A backup has no log until it is first read.
         ).fetchall()
-        # Format 1 still works, so a look at the ledger or an upgrade shuts out no running gateway.
-        may_stay = version == 1 and (not create or has_live_owner(path))
-        if version < len(schema.MIGRATIONS) and not may_stay:
+        if version == 1:
+            if create:
+                _migrate_if_alone(connection, path)
+        elif version < len(schema.MIGRATIONS):
             schema.migrate(connection, path)
     except BaseException:
         connection.close()
         raise
     return connection
+
+
+def _migrate_if_alone(connection: apsw.Connection, path: Path) -> None:
+    """With a write-ahead log, any other open connection makes an exclusive lock fail."""
+    wait_for_locks(connection, 0)
+    connection.pragma("locking_mode", "exclusive")
+    with suppress(apsw.BusyError):
+        schema.migrate(connection, path)
+    connection.pragma("locking_mode", "normal")
+    wait_for_locks(connection, LOCK_TIMEOUT_S)
+    schema.format_version(connection, path)  # The lock ends with the next read.
 
 
 def _create_private_file(path: Path) -> None:

@@ -81,9 +81,16 @@ def format_version(connection: apsw.Connection, path: Path) -> int:
 
 
 def migrate(connection: apsw.Connection, path: Path) -> None:
-    """Bring the file up to date in one transaction. Processes that start together take turns."""
+    """Bring the file up to date in one transaction. Processes that start together take turns.
+
+    Format 1 still works, and a running gateway of the release would take later rows for damaged.
+    So it stays unless this connection has the file to itself.
+    """
     with connection:
-        for migration in MIGRATIONS[format_version(connection, path) :]:
+        version = format_version(connection, path)
+        if version == 1 and connection.pragma("locking_mode") != "exclusive":
+            return
+        for migration in MIGRATIONS[version:]:
             connection.execute(migration)
         connection.pragma("application_id", APPLICATION_ID)
         connection.pragma("user_version", len(MIGRATIONS))
