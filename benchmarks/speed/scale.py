@@ -30,29 +30,34 @@ def million(rounds, seconds, calls=1_000_000):
         if recorded < calls:
             raise RuntimeError(f"only {recorded} of {calls} calls were recorded")
         bytes_each = full.stat().st_size / recorded
-
-        def measure(ledger):
-            with scratch() as own:
-                ledger, start = ledger or own / "empty.db", time.perf_counter()
-                with processes.over_stdio(command_of(OURS, config, ledger=ledger)) as (driver, _):
-                    start_ms = (time.perf_counter() - start) * 1e3
-                    driver.rate("write", calls=100)
-                    start = time.perf_counter()
-                    subprocess.check_output([COUNTERFOIL, "ops", "list", "--ledger", ledger])
-                    list_ms = (time.perf_counter() - start) * 1e3
-                    driver.rate("write", seconds)
-                    rate = driver.rate("write", seconds)
-            return {"writes/s": rate, "start ms": start_ms, "ops list ms": list_ms}
-
-        setups = {"empty": partial(measure, None), "full": partial(measure, full)}
-        run = Rounds(f"{calls:,} operations", setups, rounds)
-        run.ratio("writes/s", "full", "empty", at_least=0.8)
-        run.ratio("start ms", "full", "empty", at_most=1.2)
-        run.ratio("ops list ms", "full", "empty", at_most=1.2)
+        beside_an_empty_ledger(full, config, rounds, seconds)
         judge("memory MiB during the run", memory)
         judge("memory at the end / after a tenth", [memory[-1] / memory[1]], at_most=1.05)
         judge("write-ahead log MiB during the run", log, at_most=16)
         judge("ledger bytes an operation", [bytes_each], at_most=800)
+
+
+def beside_an_empty_ledger(full, config, rounds, seconds):
+    def measure(ledger):
+        with scratch() as own:
+            ledger, start = ledger or own / "empty.db", time.perf_counter()
+            command = command_of(OURS, config, ledger=ledger)
+            # With a remembered tool list, a gateway would answer before it opens the ledger.
+            with processes.over_stdio(command, COUNTERFOIL_CACHE=str(own)) as (driver, _):
+                start_ms = (time.perf_counter() - start) * 1e3
+                driver.rate("write", calls=100)
+                start = time.perf_counter()
+                subprocess.check_output([COUNTERFOIL, "ops", "list", "--ledger", ledger])
+                list_ms = (time.perf_counter() - start) * 1e3
+                driver.rate("write", seconds)
+                rate = driver.rate("write", seconds)
+        return {"writes/s": rate, "start ms": start_ms, "ops list ms": list_ms}
+
+    setups = {"empty": partial(measure, None), "full": partial(measure, full)}
+    run = Rounds("A full ledger", setups, rounds)
+    run.ratio("writes/s", "full", "empty", at_least=0.8)
+    run.ratio("start ms", "full", "empty", at_most=1.2)
+    run.ratio("ops list ms", "full", "empty", at_most=1.2)
 
 
 def large(rounds, seconds):
