@@ -53,5 +53,5 @@ async def fill(location, count):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ledger", help="a new file, which grows to 1.5 GB")
+    parser.add_argument("ledger", help="a new file, which grows to 630 MB")
     asyncio.run(fill(parser.parse_args().ledger, 1_000_000))

@@ -23,7 +23,7 @@ async def main(ledger):
     async with running_console(ledger) as console:
         rows = (await console.get("api/operations?attention=any")).json()["operations"]
         searches = ["", "attention=any", "outcome=failed", "tool=close_invoice", "text=delivery"]
-        searches += [f"text={rows[-1]['id'][:18]}", "tool=oldest_tool", "text=order 17-a"]
+        searches += [f"text={rows[-1]['id'][:18]}", "tool=oldest_tool", 'text="order 17-a"']
         paths = ["summary", f"operations/{rows[-1]['id']}", "activity?window=24h"]
         for path in [*paths, "activity?window=7d", *(f"operations?{each}" for each in searches)]:
             runs = [await timed(console, f"api/{path}") for _ in range(5)]
