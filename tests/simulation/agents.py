@@ -8,6 +8,7 @@ from contextlib import suppress
 from counterfoil.engine import Call, OperationError
 from counterfoil.ledger.interface import LedgerError
 from counterfoil.operations.actions import Decision
+from counterfoil.operations.evidence import Outcome
 from counterfoil.operations.ids import operation_id_at
 from counterfoil.presentation.answers import Verdict
 from counterfoil.rawjson import Raw
@@ -65,12 +66,14 @@ class Agent:
             if self.gives_two_keys and not world.checks.sends and self.random.random() < 0.5:
                 self.arguments["key"] = f"order {world.new_number()}"
         elif answer.verdict is Verdict.HELD and "keyed" in world.kind:
-            await self._decide(operation.id, "release")  # Its key must make that harmless.
+            # Its key must make that harmless, unless it has been settled meanwhile.
+            await self._decide(operation.id, "release", seen=Outcome.UNCONFIRMED)
 
-    async def _decide(self, operation_id, action):
+    async def _decide(self, operation_id, action, seen=None):
         node = await self._some_node()
         self.world.note("a person decides", action, operation_id)
-        deciding = asyncio.ensure_future(_decide(node.engine, operation_id, action))
+        decision = Decision(action=action, by="a person", seen=seen)
+        deciding = asyncio.ensure_future(_decide(node.engine, operation_id, decision))
         self.world.tasks.append(deciding)
         await asyncio.wait([deciding], timeout=5)  # The node may die meanwhile.
 
@@ -145,6 +148,6 @@ def _is_definite(answer):
     return answer.reply.kind != "input_required" and b"504" not in answer.reply.body
 
 
-async def _decide(engine, operation_id, action):
+async def _decide(engine, operation_id, decision):
     with suppress(OperationError, LedgerError):
-        await engine.decide(operation_id, Decision(action=action, by="a person"))
+        await engine.decide(operation_id, decision)

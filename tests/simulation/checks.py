@@ -1,7 +1,7 @@
 """The invariants: what is sent, what callers are told, and what the ledger holds at the end."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 
 from counterfoil.ledger.verification import fault_in
 from counterfoil.presentation.answers import Verdict
@@ -85,13 +85,38 @@ class Checks:
         fenced = "fence" in self.world.kind and known_here and not operation.task_id
         return operation.outcome == "unconfirmed" and fenced and not operation.key_passed_on
 
+    def _count_effects(self, histories):
+        """A released call hands its key to the operation that follows it.
+
+        None does if that is cut short, or if the destination is in question. The next repeat then
+        starts afresh, on the authority of the release.
+        """
+
+        def first_of(operation_id):
+            follows = operation_id in histories and histories[operation_id].operation.follows
+            return first_of(follows) if follows else operation_id
+
+        world, effects = self.world, defaultdict(list)
+        for ticket in world.desk.tickets:
+            wish = ticket.link.place, ticket.arguments["title"]
+            effects[wish].append(first_of(ticket.request.operation_id))
+        in_question = world.is_reconfigured and world.traits["change"] == "version"
+        releases = Counter(
+            json.loads(each.arguments)["title"]
+            for each in histories.values()
+            if any(entry.kind == "released" for entry in each.evidence)
+            and (each.operation.superseded or in_question)
+        )
+        for (_, title), firsts in effects.items():
+            if len(firsts) > min(len(set(firsts)), 1 + releases[title]):
+                world.broke("no second effect", (title, firsts))
+
     def the_end(self):
         world, tickets = self.world, self.world.desk.tickets
         made = {ticket.request.operation_id for ticket in tickets}
-        titles = Counter((ticket.link.place, ticket.arguments["title"]) for ticket in tickets)
-        if world.kind != "hinted" and max(titles.values(), default=0) > 1:
-            world.broke("no second effect", titles)
         histories = world.histories()
+        if world.kind != "hinted":
+            self._count_effects({each.operation.id: each for each in histories})
         stored = [(each.operation.id, each.operation.outcome) for each in histories]
         # Two operations under one key are one effect to a destination that honours keys.
         by_key = {

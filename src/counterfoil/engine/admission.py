@@ -129,6 +129,7 @@ class Admission:
             waiter.identity.fingerprint in self._core.missed
             or waiter.identity.has_two_keys
             or waiter.other_identities
+            or waiter.digests_may_change
             or waiter.treatment.policy.approve
             or "requestState" in waiter.call.extra
             or may_be_similar(waiter)

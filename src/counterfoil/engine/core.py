@@ -91,10 +91,11 @@ class Core:
         if operation.effect != "read":
             self.in_doubt[operation.scope, operation.tool] = object()
 
-    def note_answered(self, operation: Operation) -> None:
+    def note_answered(self, fingerprint: str, operation_id: str) -> None:
+        """By the call's fingerprint, which its twin has too. The operation may have a former one."""
         self.answers_given += 1
-        self.latest_answers[operation.fingerprint] = self.answers_given, operation.id
-        self.latest_answers.move_to_end(operation.fingerprint)
+        self.latest_answers[fingerprint] = self.answers_given, operation_id
+        self.latest_answers.move_to_end(fingerprint)
         if len(self.latest_answers) > _ANSWERS_REMEMBERED:
             self.latest_answers.popitem(last=False)
 

@@ -138,7 +138,7 @@ class Destinations:
             for rule in dict.fromkeys(rules)
             for veil in self._veils_for(rule[2])
         ]
-        return Comparison(here.id, ways[0], tuple(ways[1:]))
+        return Comparison(here.id, ways[0], tuple(ways[1:]), self.known.may_be_set_apart(here))
 
     async def register(self, server: Server, tool: str, caller: Caller, policy: Policy) -> None:
         """Note the destination and the policy, before a call is recorded under them."""

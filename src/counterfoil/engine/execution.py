@@ -498,7 +498,12 @@ class Execution:
             )
             if self._reply is not None and waiter.counted:
                 answer = answers.beside_doubtful(self._reply, answer, wait_s)
+            if answer.reply is not None and self._has_unrecorded_reply():
+                answer.mark_unrecorded(self.operation.id)
             waiter.answer(answer, self.record)
+
+    def _has_unrecorded_reply(self) -> bool:
+        return self.operation.effect != "read" and self.record.saved < self.operation.reply_sequence
 
     def _describe_to_timed_out(self, _: Cause) -> None:
         timed_out = [waiter for waiter in self._waiters if not waiter.counted]

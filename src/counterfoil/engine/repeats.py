@@ -99,6 +99,8 @@ class Repeat:
         """True once the call is dealt with."""
         waiter = self._waiter
         await self._core.journal.flush()
+        if waiter.digests_may_change:
+            await self._read_verdicts()
         earlier = await self._find()
         if self._round is not None and not (earlier and self._is_same_call(earlier)):
             why = "The requestState belongs to no such call. Make the call again without it."
@@ -187,12 +189,16 @@ class Repeat:
     def _is_same_call(self, earlier: Operation) -> bool:
         return is_same_call(earlier, self._waiter.identities)
 
+    async def _read_verdicts(self) -> None:
+        """A person may have decided about a destination a moment ago, in another process."""
+        self._refreshed = True
+        await self._core.destinations.refresh()
+        self._waiter.identify()
+
     async def _meet_other_destination(self, earlier: Operation) -> bool:
         waiter, destinations = self._waiter, self._core.destinations
-        if not self._refreshed:  # A person may have decided a moment ago, in another process.
-            self._refreshed = True
-            await destinations.refresh()
-            waiter.identify()
+        if not self._refreshed:
+            await self._read_verdicts()
             return False
         if self._judge(earlier) is Step.RUN:
             return await self._start(earlier)

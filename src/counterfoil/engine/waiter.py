@@ -60,6 +60,7 @@ class Waiter:
     principals_calls: "set[Waiter] | None" = None
     """Its principal's calls in flight, where those are limited."""
     unreachable: SourceError | None = None
+    digests_may_change: bool = False
     _timer: asyncio.TimerHandle | None = None
     _told: Record | None = None
     _undelivered: Evidence | None = None
@@ -107,7 +108,7 @@ class Waiter:
         if told is not None and record is not None:
             record.add(told)
             if told.with_reply and record.operation.fingerprint and record.operation.settled:
-                self.core.note_answered(record.operation)
+                self.core.note_answered(self.identity.fingerprint, record.operation.id)
             # Another process waits a moment for a counted caller's hand-over, but not for a replay.
             journal = self.core.journal
             (journal.save_soon if told.ends_wait else journal.save)(record)
@@ -151,14 +152,14 @@ class Waiter:
     ) -> None:
         """Answer with a reply that has just come. A `repeat` is a call that joined another."""
         operation, server = record.operation, self.server
-        answer = Answer(Verdict.REPLY, operation, reply, replayed=repeat)
+        answer = Answer(Verdict.REPLY, operation, reply, replayed=repeat, recorded=not unrecorded)
         if reply.kind != "input_required" and reply.kind != "task":
             if repeat:
                 policy, keyed = self.treatment.policy, self.identity.key_digest is not None
                 answer = answers.replayed(operation, reply, policy, self.core.now(), keyed=keyed)
             if unrecorded is not None:
-                answer.recorded, answer.cause = False, unrecorded
-                answer.add_note(answers.UNRECORDED.format(id=operation.id))
+                answer.cause = unrecorded
+                answer.mark_unrecorded(operation.id)
             # An error object has no place for the notice, which then waits for the next result.
             if reply.kind != "rpc_error" and server.source.take_restart_notice(self.call.caller):
                 answer.add_note(answers.RESTARTED.format(server=server.name))
@@ -210,6 +211,7 @@ class Waiter:
             self.server, call.tool, call.caller, treatment.policy
         )
         own, self.destination = comparison.own, comparison.destination
+        self.digests_may_change = comparison.may_change
         self.identity = identity = identify(
             own.scope, call.tool, call.arguments, call.key, own.policy, own.veil
         )

@@ -103,10 +103,6 @@ def has_result(s: Situation) -> bool:
     return s.reply_kind == "result"
 
 
-def has_no_result(s: Situation) -> bool:
-    return s.reply_kind != "result"
-
-
 def error_leaves_doubt(s: Situation) -> bool:
     """An error that did not make it `failed`, such as "cancelled" after a timeout."""
     is_error = s.reply_kind == "tool_error" or s.reply_kind == "rpc_error"

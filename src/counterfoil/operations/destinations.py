@@ -204,13 +204,14 @@ class KnownDestinations:
         """
         same = self._same_as(destination.id)
         judged = {each for pair in self._ever_new if pair & same for each in pair}
-        is_apart = bool(judged) and (
-            not judged <= self.by_id.keys()
-            or any(
-                _has_scope_of(e, destination) for e in self.destinations if e.id != destination.id
-            )
-        )
+        is_apart = judged and (not judged <= self.by_id.keys() or self._shares_scope(destination))
         return [scope + destination.id, scope] if is_apart else [scope]
+
+    def may_be_set_apart(self, here: Destination) -> bool:
+        return self._shares_scope(here) and bool(self.undecided_with(here))
+
+    def _shares_scope(self, here: Destination) -> bool:
+        return any(_has_scope_of(each, here) for each in self.destinations if each.id != here.id)
 
     def _sameness(self, here: Destination, other_id: str) -> Sameness | None:
         if other_id == here.id:

@@ -160,10 +160,10 @@ TABLE = (
     Move((RECONCILING,), E.LOOKED_UP, c.may_resend_on_hint, None, (A.REDISCOVER,)),
     Move((RECONCILING,), E.LOOKED_UP, c.may_resend, None, (A.RECONNECT,)),
     Move((RECONCILING,), E.RECONNECTED, c.may_resend, RECORDING, (A.PREPARE, A.COMMIT_INTENT)),
-    # A result that came meanwhile is handed over by its own commit.
-    Move(ACTIVE, E.LOOKED_UP, c.has_no_result, DONE, _CONCLUDE),
-    Move(ACTIVE, E.RECONNECTED, c.has_no_result, DONE, _CONCLUDE),
-    Move(ACTIVE, E.RECONCILING_FAILED, c.has_no_result, DONE, _CONCLUDE),
+    # A reply that came meanwhile has left these phases, and is handed over by its own commit.
+    Move((STOPPING, RECONCILING), E.LOOKED_UP, None, DONE, _CONCLUDE),
+    Move((RECONCILING,), E.RECONNECTED, None, DONE, _CONCLUDE),
+    Move((STOPPING, RECONCILING), E.RECONCILING_FAILED, None, DONE, _CONCLUDE),
     # Stop. The caller has been released already. In `RECORDING`, `is_unwanted` sees to it.
     Move(ACTIVE, E.TIMED_OUT, c.work_goes_on, None, (A.DESCRIBE_TO_TIMED_OUT,)),
     Move(ACTIVE, E.LEFT, c.is_still_awaited, None, ()),

@@ -78,6 +78,10 @@ class Answer(msgspec.Struct):
     def add_note(self, note: str) -> None:
         self.text = f"{self.text} {note}".lstrip()
 
+    def mark_unrecorded(self, operation_id: str) -> None:
+        self.recorded = False
+        self.add_note(UNRECORDED.format(id=operation_id))
+
 
 def refused(why: object, cause: BaseException | None = None) -> Answer:
     text = f"Not executed: nothing was sent. {_sentence(why)}"

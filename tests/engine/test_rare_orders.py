@@ -1,0 +1,101 @@
+"""Orders of events that take the simulation tens of thousands of schedules to reach."""
+
+import asyncio
+
+from counterfoil.operations.actions import Decision
+from counterfoil.operations.destinations import Whereabouts
+from counterfoil.sources.interface import Reply, ServerSigns, SourceError
+from tests.support.engine_rig import LOOKED_UP, result, until
+
+
+async def test_a_question_that_crosses_a_timeout_is_recorded_before_it_is_asked(rig):
+    node = await rig.node(timeout="50ms")
+    call, gate = node.call(), node.ledger
+    arrival = await rig.arrival()
+    gate.open.clear()
+    gate.reached.clear()
+    await arrival.cancelled.wait()
+    await gate.reached.wait()
+    arrival.listener.replied(Reply("input_required", b'{"inputRequests":{}}'))
+
+    gate.reached.clear()
+    gate.open.set()  # for the commit that waits, and not for the question's
+    gate.open.clear()
+    await gate.reached.wait()
+    await gate.count()
+    assert not call.answered.done()
+    gate.open.set()
+    assert (await call).reply.kind == "input_required"
+
+
+async def test_a_doubtful_error_that_was_not_recorded_says_so(rig):
+    rig.desk.signs = lambda caller: ServerSigns("desk")
+    node = await rig.node()
+    call = node.call()
+    arrival = await rig.arrival()
+    node.ledger.failing = True
+    arrival.listener.replied(result("504 Gateway Timeout", isError=True))
+    answer = await call
+    assert (answer.operation.outcome, answer.recorded) == ("unconfirmed", False)
+
+
+async def test_a_slow_lookup_does_not_take_a_repeats_effect_for_its_own(rig):
+    node = await rig.node(on_stop="detach", **LOOKED_UP)
+    lookups, answer_lookup = asyncio.Queue(), rig.desk.look_up
+    rig.desk.look_up = lookups.put_nowait
+    call = node.call(key="K")
+    arrival = await rig.arrival()
+    call.stop()
+    lookup = await lookups.get()
+    arrival.listener.refused(SourceError("404"), retry=False)
+    await node.outcome_is("not_executed")
+    await rig.finished(node.call(key="K"))
+
+    answer_lookup(lookup)
+    await until(lambda: not node.engine._executions.lookups._running)
+    assert [each.needs_attention for each in await node.operations()] == [False, False]
+
+
+async def test_twins_share_an_answer_that_was_recorded_under_a_former_policy(rig):
+    rig.desk.whereabouts = lambda tool: Whereabouts({}, "mcp.json")
+    arguments = b'{"title":"printer","note":"urgent"}'
+    before = await rig.node()
+    missed = before.call(arguments=arguments)
+    await rig.finished(missed)
+    missed.stop()
+    await before.recorded("missed")
+
+    node = await rig.node(identity=["title"])
+    claiming, reads, go_on = node.ledger.claiming, [], asyncio.Event()
+
+    async def second_read_waits(digests):
+        reads.append(digests)
+        if len(reads) == 2:
+            await go_on.wait()
+        return await claiming(digests)
+
+    node.ledger.claiming = second_read_waits
+    twins = [node.call(arguments=arguments).answered for _ in range(2)]
+    await asyncio.wait(twins, return_when=asyncio.FIRST_COMPLETED)
+    await node.operations()
+    go_on.set()
+    await until(lambda: all(twin.done() for twin in twins) or rig.desk.received[1:])
+    assert len(rig.desk.received) == 1
+
+
+async def test_a_key_holds_in_a_process_that_has_yet_to_hear_of_a_new_destination(rig):
+    def move_to(place):
+        rig.desk.whereabouts = lambda tool: Whereabouts({"its database": place}, "mcp.json")
+
+    move_to("first")
+    earlier = await rig.finished((await rig.node()).call(key="earlier"))
+    move_to("second")
+    unaware, deciding = await rig.node(), await rig.node()
+    assert (await unaware.call(key="earlier")).verdict == "refused"
+    decision = Decision(action="new_destination", by="ann")
+    await deciding.engine.decide(earlier.operation.id, decision)
+    await rig.finished(deciding.call(key="K"))
+
+    repeat = unaware.call(key="K").answered
+    await until(lambda: repeat.done() or rig.desk.received[2:])
+    assert len(rig.desk.received) == 2
