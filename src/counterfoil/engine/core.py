@@ -92,7 +92,7 @@ class Core:
             self.in_doubt[operation.scope, operation.tool] = object()
 
     def note_answered(self, fingerprint: str, operation_id: str) -> None:
-        """By the call's fingerprint, which its twin has too. The operation may have a former one."""
+        """By the call's fingerprint, which its twin has. The operation may have a former one."""
         self.answers_given += 1
         self.latest_answers[fingerprint] = self.answers_given, operation_id
         self.latest_answers.move_to_end(fingerprint)
