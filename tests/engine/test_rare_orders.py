@@ -1,9 +1,14 @@
 """Orders of events that take the simulation tens of thousands of schedules to reach."""
 
 import asyncio
+import json
+
+import pytest
 
 from counterfoil.operations.actions import Decision
 from counterfoil.operations.destinations import Whereabouts
+from counterfoil.operations.evidence import Outcome
+from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Reply, ServerSigns, SourceError
 from tests.support.engine_rig import LOOKED_UP, result, until
 
@@ -83,7 +88,8 @@ async def test_twins_share_an_answer_that_was_recorded_under_a_former_policy(rig
     assert len(rig.desk.received) == 1
 
 
-async def test_a_key_holds_in_a_process_that_has_yet_to_hear_of_a_new_destination(rig):
+@pytest.mark.parametrize("claims", ["after the verdict", "during the verdict"])
+async def test_a_key_holds_in_a_process_that_has_yet_to_hear_of_a_new_destination(rig, claims):
     def move_to(place):
         rig.desk.whereabouts = lambda tool: Whereabouts({"its database": place}, "mcp.json")
 
@@ -92,10 +98,37 @@ async def test_a_key_holds_in_a_process_that_has_yet_to_hear_of_a_new_destinatio
     move_to("second")
     unaware, deciding = await rig.node(), await rig.node()
     assert (await unaware.call(key="earlier")).verdict == "refused"
+    if claims == "during the verdict":
+        await unaware.operations()
+        unaware.ledger.open.clear()
+        unaware.ledger.reached.clear()
+        repeat = unaware.call(key="K").answered
+        await unaware.ledger.reached.wait()
     decision = Decision(action="new_destination", by="ann")
     await deciding.engine.decide(earlier.operation.id, decision)
     await rig.finished(deciding.call(key="K"))
 
-    repeat = unaware.call(key="K").answered
+    if claims == "after the verdict":
+        repeat = unaware.call(key="K").answered
+    unaware.ledger.open.set()
     await until(lambda: repeat.done() or rig.desk.received[2:])
-    assert len(rig.desk.received) == 2
+    assert (len(rig.desk.received), repeat.result().verdict) == (2, "replayed")
+
+
+async def test_an_answer_to_a_settled_question_starts_nothing_at_another_destination(rig):
+    rig.desk.whereabouts = lambda tool: Whereabouts({"its database": "first"}, "mcp.json")
+    node = await rig.node()
+    call = node.call()
+    (await rig.arrival()).listener.replied(Reply("input_required", b'{"inputRequests":{}}'))
+    asked = await call
+    await node.engine.decide(asked.operation.id, Decision(action="stop", by="ann"))
+    await node.outcome_is("unconfirmed")
+    absent = Decision(action="resolve", by="ann", outcome=Outcome.NOT_EXECUTED, why="I looked")
+    await node.engine.decide(asked.operation.id, absent)
+
+    rig.desk.whereabouts = lambda tool: Whereabouts({"its database": "second"}, "mcp.json")
+    state = json.dumps(json.loads(asked.reply.body)["requestState"]).encode()
+    extra = {"requestState": Raw(state), "inputResponses": Raw(b"{}")}
+    answer = (await rig.node()).call(extra=extra).answered
+    await until(lambda: answer.done() or rig.desk.received[1:])
+    assert (len(rig.desk.received), answer.result().verdict) == (1, "not_executed")

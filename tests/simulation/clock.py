@@ -8,14 +8,11 @@ from heapq import heappop, heappush
 from itertools import count
 
 
-class Step:
-    __slots__ = ("arguments", "callback")
+class Step(list):
+    """A callback, and its arguments. A list is made with no Python call."""
 
-    def __init__(self, callback, arguments):
-        self.callback, self.arguments = callback, arguments
-
-    def cancel(self):
-        self.callback = self.arguments = None
+    __slots__ = ()
+    cancel = list.clear
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
@@ -29,11 +26,11 @@ class VirtualLoop(asyncio.BaseEventLoop):
         return self._now
 
     def call_soon(self, callback, *arguments, context=None):
-        self._ready.append(step := Step(callback, arguments))
+        self._ready.append(step := Step((callback, arguments)))
         return step
 
     def call_later(self, delay, callback, *arguments, context=None):
-        step = Step(callback, arguments)
+        step = Step((callback, arguments))
         heappush(self._timers, (self._now + delay, next(self._order), step))
         return step
 
@@ -48,15 +45,15 @@ class VirtualLoop(asyncio.BaseEventLoop):
         while not self._stopping:
             if not ready and not timers:
                 raise RuntimeError("everything waits, and nothing is due")
-            if not ready and timers[0][2].callback is not None:
+            if not ready and timers[0][2]:
                 self._now = max(self._now, timers[0][0])
-            while timers and (timers[0][0] <= self._now or timers[0][2].callback is None):
+            while timers and (timers[0][0] <= self._now or not timers[0][2]):
                 ready.append(heappop(timers)[2])
             for _ in range(len(ready)):
                 step = ready.popleft()
                 try:
-                    if step.callback is not None:
-                        step.callback(*step.arguments)
+                    if step:
+                        step[0](*step[1])
                 except Exception as error:
                     self.call_exception_handler({"message": "a step failed", "exception": error})
 

@@ -43,6 +43,7 @@ class Node:
         self.source = Link(self)
         self.server = Server(self.source, world.policy())
         self.ledger = SqliteLedger(Path("memory"), self, self, world.storage.batches, self)
+        self.ledger.secret = lambda create: self.run(lambda _: None)
 
     async def start(self):
         loop = asyncio.get_running_loop()

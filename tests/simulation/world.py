@@ -126,7 +126,9 @@ class World(logging.Handler):
             self.broke("no bug", self.format(record))
 
     def delay_s(self):
-        return self.random.choice(DELAYS_S) * (0.5 + self.random.random())
+        while (index := self.random.getrandbits(5)) >= len(DELAYS_S):  # `choice`, but quicker
+            pass
+        return DELAYS_S[index] * (0.5 + self.random.random())
 
     # What happens between an agent's calls
 

@@ -315,8 +315,24 @@ class Execution:
 
     def _committed(self, event: Event, failed: Event, error: Exception | None) -> None:
         if error is not None:
-            event = Event.TAKEN if isinstance(error, TakenError) else failed
-        self._on(event, error)
+            self._on(Event.TAKEN if isinstance(error, TakenError) else failed, error)
+        elif failed is Event.CREATION_FAILED and self.first.digests_may_change:
+            self._start(self._confirm_claim())
+        else:
+            self._on(event)
+
+    async def _confirm_claim(self) -> None:
+        """After a verdict others claim other digests, and see only claims stored before it."""
+        claimed = self.first.identity
+        try:
+            await self._core.destinations.load()
+            self.first.identify()
+            if self.first.identity != claimed:
+                raise LedgerError("A person has just decided about this destination. Call again.")
+        except LedgerError as error:
+            self._on(Event.CREATION_FAILED, error)
+        else:
+            self._on(Event.INTENT_RECORDED)
 
     def _commit(self, _: Cause = None) -> None:
         self._core.journal.save(self.record)

@@ -126,8 +126,8 @@ class Repeat:
             return False
         if step is Step.RESEND:
             return await self._resend(earlier)
-        if step is Step.RUN and self._round is None:
-            return await self._start(earlier)
+        if step is Step.RUN:
+            return await self._run_anew(earlier)
         if not self._bound and await self._yields(earlier, step):
             return False
         await self._tell(earlier, step)
@@ -201,11 +201,18 @@ class Repeat:
             await self._read_verdicts()
             return False
         if self._judge(earlier) is Step.RUN:
-            return await self._start(earlier)
+            return await self._run_anew(earlier)
         record = Record(earlier)
         question = destinations.ask_about(waiter.server, record)
         await self._core.journal.saved(record)
         waiter.answer(answers.other_destination(earlier, question))
+        return True
+
+    async def _run_anew(self, earlier: Operation) -> bool:
+        """An answer to a question belongs to its operation, so it can start no other."""
+        if self._round is None:
+            return await self._start(earlier)
+        await self._tell(earlier, Step.RUN)
         return True
 
     async def _start(self, earlier: Operation | None) -> bool:
