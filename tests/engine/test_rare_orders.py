@@ -88,6 +88,19 @@ async def test_twins_share_an_answer_that_was_recorded_under_a_former_policy(rig
     assert len(rig.desk.received) == 1
 
 
+async def test_a_twin_that_waited_for_its_server_shares_the_answer(rig):
+    node, desk, connected = await rig.node(), rig.desk, asyncio.Event()
+    tools, desk.tools = desk.tools, None
+    desk.connect = lambda caller: connected.wait()
+    twin = node.call().answered
+    desk.tools = tools
+    await rig.finished(node.call())
+    await node.recorded("told")
+    connected.set()
+    await until(lambda: twin.done() or desk.received[1:])
+    assert len(desk.received) == 1
+
+
 @pytest.mark.parametrize("claims", ["after the verdict", "during the verdict"])
 async def test_a_key_holds_in_a_process_that_has_yet_to_hear_of_a_new_destination(rig, claims):
     def move_to(place):

@@ -130,6 +130,7 @@ class Admission:
             or waiter.identity.has_two_keys
             or waiter.other_identities
             or waiter.digests_may_change
+            or (waiter.submitted and waiter.answered_meanwhile())  # while it waited to be admitted
             or waiter.treatment.policy.approve
             or "requestState" in waiter.call.extra
             or may_be_similar(waiter)
