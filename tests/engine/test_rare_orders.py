@@ -4,13 +4,16 @@ import asyncio
 import json
 
 import pytest
+from msgspec.structs import replace
 
+from counterfoil.engine.journal import Record, TakenError
 from counterfoil.operations.actions import Decision
 from counterfoil.operations.destinations import Whereabouts
-from counterfoil.operations.evidence import Outcome
+from counterfoil.operations.evidence import Evidence, Fact, Outcome
 from counterfoil.rawjson import Raw
 from counterfoil.sources.interface import Reply, ServerSigns, SourceError
 from tests.support.engine_rig import LOOKED_UP, result, until
+from tests.support.stored_operations import started
 
 
 async def test_a_question_that_crosses_a_timeout_is_recorded_before_it_is_asked(rig):
@@ -99,6 +102,22 @@ async def test_a_twin_that_waited_for_its_server_shares_the_answer(rig):
     connected.set()
     await until(lambda: twin.done() or desk.received[1:])
     assert len(desk.received) == 1
+
+
+async def test_a_fact_about_a_creation_that_lost_does_not_overwrite_the_winner(rig):
+    """A session gives its call an id, which the call keeps if its first creation loses."""
+    node = await rig.node()
+    winner = started(owner=node.ledger.owner)
+    loser = Record(replace(winner.operation, sequence=0, attempts=0, exposed=0), decision=True)
+    for fact in (Fact.REQUESTED, Fact.JOINED):
+        loser.add(Evidence(fact, 0))
+    await node.ledger.commit([winner])
+    journal = node.engine._executions.core.journal
+    with pytest.raises(TakenError):
+        await journal.saved(loser)
+    loser.add(Evidence(Fact.MISSED, 0))
+    await journal.saved(loser)
+    assert (await node.ledger.get(winner.id)).attempts == 1
 
 
 @pytest.mark.parametrize("claims", ["after the verdict", "during the verdict"])
