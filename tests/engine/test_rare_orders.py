@@ -15,6 +15,12 @@ from counterfoil.sources.interface import Reply, ServerSigns, SourceError
 from tests.support.engine_rig import LOOKED_UP, result, until
 from tests.support.stored_operations import started
 
+NEW_DESTINATION = Decision(action="new_destination", by="ann")
+
+
+def move(rig, place):
+    rig.desk.whereabouts = lambda tool: Whereabouts({"its database": place}, "mcp.json")
+
 
 async def test_a_question_that_crosses_a_timeout_is_recorded_before_it_is_asked(rig):
     node = await rig.node(timeout="50ms")
@@ -91,17 +97,24 @@ async def test_twins_share_an_answer_that_was_recorded_under_a_former_policy(rig
     assert len(rig.desk.received) == 1
 
 
-async def test_a_twin_that_waited_for_its_server_shares_the_answer(rig):
+@pytest.mark.parametrize("meanwhile", ["nothing", "a verdict"])
+async def test_a_twin_that_waited_for_its_server_shares_the_answer(rig, meanwhile):
+    move(rig, "first")
+    earlier = await rig.finished((await rig.node()).call("earlier", key="earlier"))
+    move(rig, "second")
     node, desk, connected = await rig.node(), rig.desk, asyncio.Event()
     tools, desk.tools = desk.tools, None
     desk.connect = lambda caller: connected.wait()
     twin = node.call().answered
     desk.tools = tools
     await rig.finished(node.call())
-    await node.recorded("told")
+    await node.operations()
+    if meanwhile == "a verdict":
+        assert (await node.call("earlier", key="earlier")).verdict == "refused"
+        await node.engine.decide(earlier.operation.id, NEW_DESTINATION)
     connected.set()
-    await until(lambda: twin.done() or desk.received[1:])
-    assert len(desk.received) == 1
+    await until(lambda: twin.done() or desk.received[2:])
+    assert len(desk.received) == 2
 
 
 async def test_a_fact_about_a_creation_that_lost_does_not_overwrite_the_winner(rig):
@@ -122,22 +135,18 @@ async def test_a_fact_about_a_creation_that_lost_does_not_overwrite_the_winner(r
 
 @pytest.mark.parametrize("claims", ["after the verdict", "during the verdict"])
 async def test_a_key_holds_in_a_process_that_has_yet_to_hear_of_a_new_destination(rig, claims):
-    def move_to(place):
-        rig.desk.whereabouts = lambda tool: Whereabouts({"its database": place}, "mcp.json")
-
-    move_to("first")
-    earlier = await rig.finished((await rig.node()).call(key="earlier"))
-    move_to("second")
+    move(rig, "first")
+    earlier = await rig.finished((await rig.node()).call("earlier", key="earlier"))
+    move(rig, "second")
     unaware, deciding = await rig.node(), await rig.node()
-    assert (await unaware.call(key="earlier")).verdict == "refused"
+    assert (await unaware.call("earlier", key="earlier")).verdict == "refused"
     if claims == "during the verdict":
         await unaware.operations()
         unaware.ledger.open.clear()
         unaware.ledger.reached.clear()
         repeat = unaware.call(key="K").answered
         await unaware.ledger.reached.wait()
-    decision = Decision(action="new_destination", by="ann")
-    await deciding.engine.decide(earlier.operation.id, decision)
+    await deciding.engine.decide(earlier.operation.id, NEW_DESTINATION)
     await rig.finished(deciding.call(key="K"))
 
     if claims == "after the verdict":
@@ -148,7 +157,7 @@ async def test_a_key_holds_in_a_process_that_has_yet_to_hear_of_a_new_destinatio
 
 
 async def test_an_answer_to_a_settled_question_starts_nothing_at_another_destination(rig):
-    rig.desk.whereabouts = lambda tool: Whereabouts({"its database": "first"}, "mcp.json")
+    move(rig, "first")
     node = await rig.node()
     call = node.call()
     (await rig.arrival()).listener.replied(Reply("input_required", b'{"inputRequests":{}}'))
@@ -158,7 +167,7 @@ async def test_an_answer_to_a_settled_question_starts_nothing_at_another_destina
     absent = Decision(action="resolve", by="ann", outcome=Outcome.NOT_EXECUTED, why="I looked")
     await node.engine.decide(asked.operation.id, absent)
 
-    rig.desk.whereabouts = lambda tool: Whereabouts({"its database": "second"}, "mcp.json")
+    move(rig, "second")
     state = json.dumps(json.loads(asked.reply.body)["requestState"]).encode()
     extra = {"requestState": Raw(state), "inputResponses": Raw(b"{}")}
     answer = (await rig.node()).call(extra=extra).answered

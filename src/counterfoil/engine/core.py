@@ -68,7 +68,7 @@ class Core:
         self.in_doubt: dict[tuple[str, str], object] = {}
         """By scope and tool: a write there may be in doubt. The value is new with each doubt."""
         self.answers_given = 0
-        self.latest_answers: OrderedDict[str, tuple[int, str]] = OrderedDict()
+        self.latest_answers: OrderedDict[tuple[str | None, ...], tuple[int, str]] = OrderedDict()
         """By fingerprint: the count of answers at that moment, and the operation's id."""
         self.access: Access | None = None
         self.closing = False
@@ -91,11 +91,11 @@ class Core:
         if operation.effect != "read":
             self.in_doubt[operation.scope, operation.tool] = object()
 
-    def note_answered(self, fingerprint: str, operation_id: str) -> None:
-        """By the call's fingerprint, which its twin has. The operation may have a former one."""
+    def note_answered(self, call: tuple[str | None, ...], operation_id: str) -> None:
+        """By the call's own digests, which its twin has. The operation may have former ones."""
         self.answers_given += 1
-        self.latest_answers[fingerprint] = self.answers_given, operation_id
-        self.latest_answers.move_to_end(fingerprint)
+        self.latest_answers[call] = self.answers_given, operation_id
+        self.latest_answers.move_to_end(call)
         if len(self.latest_answers) > _ANSWERS_REMEMBERED:
             self.latest_answers.popitem(last=False)
 

@@ -108,7 +108,7 @@ class Waiter:
         if told is not None and record is not None:
             record.add(told)
             if told.with_reply and record.operation.fingerprint and record.operation.settled:
-                self.core.note_answered(self.identity.fingerprint, record.operation.id)
+                self.core.note_answered(self._known_as(self.identity), record.operation.id)
             # Another process waits a moment for a counted caller's hand-over, but not for a replay.
             journal = self.core.journal
             (journal.save_soon if told.ends_wait else journal.save)(record)
@@ -177,9 +177,16 @@ class Waiter:
 
     def answered_meanwhile(self) -> str | None:
         """The operation of an identical call that was answered after this one came."""
-        number, operation_id = self.core.latest_answers.get(self.identity.fingerprint, (0, ""))
-        shares = self.matches_earlier and shares_answer(self._answers_before, number)
-        return operation_id if shares else None
+        # A verdict on the destination may have changed its digests since the other was answered.
+        for identity in self.identities if self.matches_earlier else ():
+            number, operation_id = self.core.latest_answers.get(self._known_as(identity), (0, ""))
+            is_whole = identity.key_digest is None and not identity.is_narrowed_as_before
+            if is_whole and shares_answer(self._answers_before, number):
+                return operation_id
+        return None
+
+    def _known_as(self, identity: Identity) -> tuple[str | None, ...]:
+        return self.scope, self.destination, identity.fingerprint
 
     def plan(self) -> None:
         """Apply policy to the call. Raises ValueError if the call makes no sense."""
