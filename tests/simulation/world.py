@@ -126,9 +126,7 @@ class World(logging.Handler):
             self.broke("no bug", self.format(record))
 
     def delay_s(self):
-        while (index := self.random.getrandbits(5)) >= len(DELAYS_S):  # `choice`, but quicker
-            pass
-        return DELAYS_S[index] * (0.5 + self.random.random())
+        return self.random.choice(DELAYS_S) * (0.5 + self.random.random())
 
     # What happens between an agent's calls
 

@@ -69,7 +69,7 @@ class Core:
         """By scope and tool: a write there may be in doubt. The value is new with each doubt."""
         self.answers_given = 0
         self.latest_answers: OrderedDict[tuple[str | None, ...], tuple[int, str]] = OrderedDict()
-        """By fingerprint: the count of answers at that moment, and the operation's id."""
+        """By scope, destination and fingerprint: the count of answers then, and the operation."""
         self.access: Access | None = None
         self.closing = False
         self.background = Background()
