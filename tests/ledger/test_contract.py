@@ -136,6 +136,13 @@ async def test_only_resolved_operations_expire_and_are_pruned(ledger):
     assert [(await ledger.history(each.id)).arguments for each in kept] == [b"{}"] * 4
 
 
+async def test_notes_that_are_set_together_are_all_stored_or_none(ledger):
+    await ledger.set_notes({"b": "old", "a": "old"})
+    with pytest.raises(LedgerError):
+        await ledger.set_notes({"a": "new", "b": None})
+    assert [await ledger.note(name) for name in "ab"] == ["old", "old"]
+
+
 async def test_notes(ledger):
     for text in ("one", "two", None):
         await ledger.set_note("name", text)

@@ -193,6 +193,9 @@ class Ledger(Protocol):
 
     async def set_note(self, name: str, text: str | None) -> None: ...
 
+    async def set_notes(self, notes: dict[str, str]) -> None:
+        """One or more, of which all are stored or none."""
+
     async def delete_notes(self, prefix: str, *, below: str) -> None:
         """Those whose names begin so, and whose texts sort lower."""
 

@@ -22,7 +22,7 @@ Found = TypeVar("Found")
 
 _STATE = {"?": spelled_out("state"), "%s": "state"}
 _EVIDENCE = {"?": spelled_out("evidence"), "%s": "evidence"}
-_SET_NOTE = "INSERT INTO notes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET text = excluded.text"
+_SET_NOTES = "INSERT INTO notes VALUES {} ON CONFLICT (name) DO UPDATE SET text = excluded.text"
 
 
 class SqlLedger:
@@ -114,7 +114,12 @@ class SqlLedger:
         if text is None:
             await self._write("DELETE FROM notes WHERE name = ?", name)
         else:
-            await self._write(_SET_NOTE, name, text)
+            await self.set_notes({name: text})
+
+    async def set_notes(self, notes: dict[str, str]) -> None:
+        # In one order, so that two writers cannot deadlock.
+        values = [value for note in sorted(notes.items()) for value in note]
+        await self._write(_SET_NOTES.format(", ".join(["(?, ?)"] * len(notes))), *values)
 
     async def delete_notes(self, prefix: str, *, below: str) -> None:
         await self._write("DELETE FROM notes WHERE name LIKE ? AND text < ?", f"{prefix}%", below)
