@@ -21,7 +21,8 @@ from counterfoil.sources.interface import Caller, Reply, SourceError
 log = logging.getLogger(__name__)
 
 _DAY_S = 86400.0
-# An answer matters for as long as its twin reads the ledger, which is milliseconds.
+# An answer matters while its twin waits for its server or reads the ledger. After this many others,
+# the twin runs.
 _ANSWERS_REMEMBERED = 2048
 
 

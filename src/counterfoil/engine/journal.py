@@ -233,6 +233,7 @@ class Journal:
                     del record.callbacks[:callbacks]
             elif record.decision:
                 record.unsaved.clear()
+                record.payloads.clear()
                 record.stale = True  # A later fact must not store the state that lost.
                 self._report(record, len(record.callbacks), TakenError())
             else:

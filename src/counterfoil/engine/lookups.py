@@ -140,8 +140,12 @@ class Lookups:
         while (latest := await core.ledger.get(operation.id)) is not None:
             evidence = replace(result.evidence, at=core.now())
             by_recipe = evidence.basis not in (None, "reply")
-            # Once a repeat has its key, what was found may be the repeat's effect.
-            if latest.key_passed_on or (by_recipe and not may_search(latest)):
+            # Once a repeat has its key, what was found may be the repeat's effect. A task's own
+            # reply cannot be.
+            is_own_reply = evidence.kind in (Fact.REPLIED, Fact.ERRORED)
+            if (latest.key_passed_on and not is_own_reply) or (
+                by_recipe and not may_search(latest)
+            ):
                 return
             assumed = result.is_complete and is_assumed_absent(operation, latest, policy, asked_at)
             if assumed:

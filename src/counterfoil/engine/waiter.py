@@ -107,8 +107,10 @@ class Waiter:
         told, record, self._undelivered = self._undelivered, self._told, None
         if told is not None and record is not None:
             record.add(told)
-            if told.with_reply and record.operation.fingerprint and record.operation.settled:
-                self.core.note_answered(self._known_as(self.identity), record.operation.id)
+            # A key replays an operation of any age, which is no answer to a call without that key.
+            operation, may_be_shared = record.operation, told.ends_wait or self.matches_earlier
+            if told.with_reply and may_be_shared and operation.fingerprint and operation.settled:
+                self.core.note_answered(self._known_as(self.identity), operation.id)
             # Another process waits a moment for a counted caller's hand-over, but not for a replay.
             journal = self.core.journal
             (journal.save_soon if told.ends_wait else journal.save)(record)
