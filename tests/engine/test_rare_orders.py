@@ -1,4 +1,4 @@
-"""Orders of events that take the simulation tens of thousands of schedules to reach."""
+"""Orders of events that the simulation reaches seldom, or never."""
 
 import asyncio
 import json
@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from counterfoil.engine.journal import Record, TakenError
+from counterfoil.engine.waiter import Waiter
 from counterfoil.operations.actions import Decision
 from counterfoil.operations.destinations import Whereabouts
 from counterfoil.operations.evidence import Evidence, Fact, Outcome
@@ -16,6 +17,7 @@ from tests.support.engine_rig import LOOKED_UP, result, until
 from tests.support.stored_operations import started
 
 NEW_DESTINATION = Decision(action="new_destination", by="ann")
+SAME_DESTINATION = Decision(action="same_destination", by="ann")
 
 
 def move(rig, place):
@@ -133,13 +135,16 @@ async def test_a_fact_about_a_creation_that_lost_does_not_overwrite_the_winner(r
     assert (await node.ledger.get(winner.id)).attempts == 1
 
 
+@pytest.mark.parametrize("before", ["undecided", "called the same"])
 @pytest.mark.parametrize("claims", ["after the verdict", "during the verdict"])
-async def test_a_key_holds_in_a_process_that_has_yet_to_hear_of_a_new_destination(rig, claims):
+async def test_a_key_holds_in_a_process_that_has_yet_to_hear_of_a_verdict(rig, claims, before):
     move(rig, "first")
     earlier = await rig.finished((await rig.node()).call("earlier", key="earlier"))
     move(rig, "second")
     unaware, deciding = await rig.node(), await rig.node()
     assert (await unaware.call("earlier", key="earlier")).verdict == "refused"
+    if before == "called the same":
+        await unaware.engine.decide(earlier.operation.id, SAME_DESTINATION)
     if claims == "during the verdict":
         await unaware.operations()
         unaware.ledger.open.clear()
@@ -154,6 +159,28 @@ async def test_a_key_holds_in_a_process_that_has_yet_to_hear_of_a_new_destinatio
     unaware.ledger.open.set()
     await until(lambda: repeat.done() or rig.desk.received[2:])
     assert (len(rig.desk.received), repeat.result().verdict) == (2, "replayed")
+
+
+async def test_a_key_holds_across_a_verdict_on_an_earlier_releases_call(rig, monkeypatch):
+    new_record = Waiter.new_record
+
+    def without_destination(waiter, earlier=None):
+        waiter.destination = None
+        return new_record(waiter, earlier)
+
+    move(rig, "first")
+    with monkeypatch.context() as release:
+        release.setattr(Waiter, "new_record", without_destination)
+        earlier = await rig.finished((await rig.node()).call("earlier", key="earlier"))
+    rig.desk.identity = "another command"
+    unaware, deciding = await rig.node(), await rig.node()
+    assert (await unaware.call("earlier", key="earlier")).verdict == "refused"
+    await deciding.engine.decide(earlier.operation.id, NEW_DESTINATION)
+    await rig.finished(deciding.call(key="K"))
+
+    repeat = unaware.call(key="K").answered
+    await until(lambda: repeat.done() or rig.desk.received[2:])
+    assert len(rig.desk.received) == 2
 
 
 async def test_an_answer_to_a_settled_question_starts_nothing_at_another_destination(rig):
@@ -173,3 +200,70 @@ async def test_an_answer_to_a_settled_question_starts_nothing_at_another_destina
     answer = (await rig.node()).call(extra=extra).answered
     await until(lambda: answer.done() or rig.desk.received[1:])
     assert (len(rig.desk.received), answer.result().verdict) == (1, "not_executed")
+
+
+async def test_a_call_without_a_key_runs_beside_the_replay_of_one_with_a_key(rig):
+    node, desk, connected = await rig.node(), rig.desk, asyncio.Event()
+    await rig.finished(node.call(key="K"))
+    await node.operations()
+    tools, desk.tools = desk.tools, None
+    desk.connect = lambda caller: connected.wait()
+    without_key = node.call().answered
+    desk.tools = tools
+    assert (await node.call(key="K")).verdict == "replayed"
+    await node.operations()
+    connected.set()
+    await until(lambda: without_key.done() or desk.received[1:])
+    assert len(desk.received) == 2
+
+
+async def test_a_tasks_late_reply_is_flagged_after_its_key_has_run_again(rig):
+    node, polls = await rig.node(), asyncio.Queue()
+
+    def poll_task(task, caller):
+        polls.put_nowait(poll := asyncio.Future())
+        return poll
+
+    rig.desk.poll_task = poll_task
+    call = node.call(key="K")
+    (await rig.arrival()).listener.replied(Reply("task", b'{"task":{"taskId":"t"}}', task_id="t"))
+    (await polls.get()).set_exception(SourceError("the connection broke"))
+    operation_id, slow_poll = (await call).operation.id, await polls.get()
+    await node.engine.resolve(operation_id, "not_executed", by="ann", why="I looked")
+    await rig.finished(node.call(key="K"))
+
+    slow_poll.set_result(result("the task finished"))
+    await until(lambda: not node.engine._executions.lookups._running)
+    assert (await node.ledger.get(operation_id)).needs_attention
+
+
+@pytest.fixture
+async def node_after_a_move(rig):
+    move(rig, "first")
+    await rig.finished((await rig.node()).call("earlier"))
+    move(rig, "second")
+    node = await rig.node()
+    await rig.finished(node.call("later"))
+    await node.operations()
+    return node
+
+
+async def test_a_write_after_a_move_does_not_read_every_note(rig, node_after_a_move):
+    node, reads = node_after_a_move, []
+    notes = node.ledger.notes
+    node.ledger.notes = lambda: reads.append("every note") or notes()
+    answer = await rig.finished(node.call())
+    assert (answer.operation.outcome, reads) == ("executed", [])
+
+
+async def test_a_claim_that_cannot_be_confirmed_is_answered_and_not_sent(rig, node_after_a_move):
+    node = node_after_a_move
+    rule = next(name for name in await node.ledger.notes() if name.startswith("identity:"))
+    node.ledger.open.clear()
+    node.ledger.reached.clear()
+    call = node.call().answered
+    await node.ledger.reached.wait()
+    await node.ledger.set_notes({rule: "damaged", "destinations": "another edition"})
+    node.ledger.open.set()
+    await until(call.done)
+    assert (len(rig.desk.received), (await node.operations())[-1].outcome) == (2, "not_executed")

@@ -149,7 +149,8 @@ GATES = {
     ),
     "a jump of the clock makes no lookup final": (
         clocks.now_by_clock_of, "min(readings, default=wall)", "wall", "no false outcome",
-        PLAIN | {"kind": "write, settle", "clock": 0.9},
+        PLAIN | {"kind": "write, settle", "clock": 0.3, "timeout": 0.002, "on_stop": "cancel",
+                 "network": 0.3, "stop": 0, "ledger": 0, "list change": 0, "error after effect": 0},
     ),
     "a listed tool's error is no refusal": (
         replies.says_no_such_tool, "(INVALID_PARAMS,) if listed else", "", "no false outcome",

@@ -43,7 +43,7 @@ _DESTINATION, _VERDICT, _RULE, _ORIGIN = "destination:", "destinations:", "ident
 # A named program's destination has it if an earlier release recorded calls of its server.
 _ONCE_UNNAMED = "once unnamed:"
 _TAKEN_BACK = "same, once called new"
-# It changes whenever one of the others does, so a process need watch only this one.
+# It changes in one commit with any of the others, so a process need watch only this one.
 _EDITION = "destinations"
 # Callers choose tool names and a team has many principals.
 _MAX_CACHED = 4096
@@ -138,7 +138,8 @@ class Destinations:
             for rule in dict.fromkeys(rules)
             for veil in self._veils_for(rule[2])
         ]
-        return Comparison(here.id, ways[0], tuple(ways[1:]), self.known.may_be_set_apart(here))
+        may_change = self.known.may_be_set_apart(here, had_other_scopes=len(set(scopes)) > 1)
+        return Comparison(here.id, ways[0], tuple(ways[1:]), may_change)
 
     async def register(self, server: Server, tool: str, caller: Caller, policy: Policy) -> None:
         """Note the destination and the policy, before a call is recorded under them."""
@@ -215,12 +216,12 @@ class Destinations:
         }
 
     async def _write(self, notes: dict[str, str]) -> None:
-        for name, text in notes.items():
-            await self._ledger.set_note(name, text)
-            if name.startswith(_ORIGIN):
-                self._origins_written.add(name)
-        if any(not name.startswith(_ORIGIN) for name in notes):
-            await self._ledger.set_note(_EDITION, os.urandom(8).hex())
+        origins = {name for name in notes if name.startswith(_ORIGIN)}
+        edition = {_EDITION: os.urandom(8).hex()} if notes.keys() - origins else {}
+        if notes:
+            await self._ledger.set_notes(notes | edition)
+        self._origins_written |= origins
+        if edition:
             await self.load()
 
     def _where(self, server: Server, earlier: Operation) -> Destination | None:

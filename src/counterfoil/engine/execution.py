@@ -325,11 +325,11 @@ class Execution:
         """After a verdict others claim other digests, and see only claims stored before it."""
         claimed = self.first.identity
         try:
-            await self._core.destinations.load()
+            await self._core.destinations.refresh()
             self.first.identify()
             if self.first.identity != claimed:
                 raise LedgerError("A person has just decided about this destination. Call again.")
-        except LedgerError as error:
+        except Exception as error:
             self._on(Event.CREATION_FAILED, error)
         else:
             self._on(Event.INTENT_RECORDED)

@@ -202,13 +202,16 @@ class KnownDestinations:
         Two destinations have one scope if only an inherited variable differs. Once a person has
         called one of them new, a key must be able to name a call at each, so they get their own.
         """
-        same = self._same_as(destination.id)
-        judged = {each for pair in self._ever_new if pair & same for each in pair}
-        is_apart = judged and (not judged <= self.by_id.keys() or self._shares_scope(destination))
-        return [scope + destination.id, scope] if is_apart else [scope]
+        return [scope + destination.id, scope] if self._is_apart(destination) else [scope]
 
-    def may_be_set_apart(self, here: Destination) -> bool:
-        return self._shares_scope(here) and bool(self.undecided_with(here))
+    def may_be_set_apart(self, here: Destination, *, had_other_scopes: bool) -> bool:
+        """A verdict of `same` does not end this, since a person can correct it."""
+        return (had_other_scopes or self._shares_scope(here)) and not self._is_apart(here)
+
+    def _is_apart(self, here: Destination) -> bool:
+        same = self._same_as(here.id)
+        judged = {each for pair in self._ever_new if pair & same for each in pair}
+        return bool(judged) and (not judged <= self.by_id.keys() or self._shares_scope(here))
 
     def _shares_scope(self, here: Destination) -> bool:
         return any(_has_scope_of(each, here) for each in self.destinations if each.id != here.id)

@@ -55,7 +55,7 @@ class Comparison(msgspec.Struct, frozen=True):
     former: tuple[Digests, ...]
     """From before a change of the server's settings or the tool's policy."""
     may_change: bool = False
-    """A person's verdict on a destination, given in any process, would change `own`."""
+    """A person's verdict on a destination, given in any process, could change `own`."""
 
 
 def scope_of(principal: str, server: str, account: str) -> str:
