@@ -202,9 +202,12 @@ async def test_an_answer_to_a_settled_question_starts_nothing_at_another_destina
     assert (len(rig.desk.received), answer.result().verdict) == (1, "not_executed")
 
 
-async def test_a_call_without_a_key_runs_beside_the_replay_of_one_with_a_key(rig):
+@pytest.mark.parametrize(("first_answer", "effects"), [("heard", 2), ("missed", 1)])
+async def test_a_call_without_a_key_shares_a_keyed_replay_only_if_owed(rig, first_answer, effects):
     node, desk, connected = await rig.node(), rig.desk, asyncio.Event()
-    await rig.finished(node.call(key="K"))
+    await rig.finished(first := node.call(key="K"))
+    if first_answer == "missed":
+        first.stop()
     await node.operations()
     tools, desk.tools = desk.tools, None
     desk.connect = lambda caller: connected.wait()
@@ -214,7 +217,7 @@ async def test_a_call_without_a_key_runs_beside_the_replay_of_one_with_a_key(rig
     await node.operations()
     connected.set()
     await until(lambda: without_key.done() or desk.received[1:])
-    assert len(desk.received) == 2
+    assert len(desk.received) == effects
 
 
 async def test_a_tasks_late_reply_is_flagged_after_its_key_has_run_again(rig):

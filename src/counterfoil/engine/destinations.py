@@ -43,7 +43,7 @@ _DESTINATION, _VERDICT, _RULE, _ORIGIN = "destination:", "destinations:", "ident
 # A named program's destination has it if an earlier release recorded calls of its server.
 _ONCE_UNNAMED = "once unnamed:"
 _TAKEN_BACK = "same, once called new"
-# It changes in one commit with any of the others, so a process need watch only this one.
+# It changes in one commit with any of the others but an origin, so a process watches only this.
 _EDITION = "destinations"
 # Callers choose tool names and a team has many principals.
 _MAX_CACHED = 4096
@@ -115,11 +115,15 @@ class Destinations:
             return None
         if len(self._comparisons) >= _MAX_CACHED:
             self._comparisons.clear()
-        self._comparisons[key] = policy, self.comparison(server, tool, caller, policy)
+        self._comparisons[key] = policy, self._compare(server, tool, caller, policy)
         return self._comparisons[key][1]
 
     def comparison(self, server: Server, tool: str, caller: Caller, policy: Policy) -> Comparison:
-        """By what is known now."""
+        """By what is known now, even if the ledger has yet to note some of it."""
+        ready = self.ready(server, tool, caller, policy)
+        return ready or self._compare(server, tool, caller, policy)
+
+    def _compare(self, server: Server, tool: str, caller: Caller, policy: Policy) -> Comparison:
         here, own_rule, principal = server.destination(tool), _rule_of(policy), caller.principal
         scopes = [
             scope

@@ -59,6 +59,10 @@ class Record:
             self.payloads.append((len(self.unsaved), payload))
         self.unsaved.append(evidence)
 
+    def drop_unsaved(self) -> None:
+        self.unsaved.clear()
+        self.payloads.clear()
+
     def mark_saved(self, count: int) -> None:
         self.saved += count
         del self.unsaved[:count]
@@ -232,8 +236,7 @@ class Journal:
                     self._due += record.callbacks[:callbacks]
                     del record.callbacks[:callbacks]
             elif record.decision:
-                record.unsaved.clear()
-                record.payloads.clear()
+                record.drop_unsaved()
                 record.stale = True  # A later fact must not store the state that lost.
                 self._report(record, len(record.callbacks), TakenError())
             else:
@@ -251,7 +254,7 @@ class Journal:
         if found is None:
             # Pruned, or its creation was refused. Only a read is created without a decision.
             if record.saved or record.operation.effect != "read":
-                record.unsaved.clear()
+                record.drop_unsaved()
             return
         # A commit that raised may have landed all the same.
         operation, added = found
@@ -269,7 +272,7 @@ class Journal:
     def _fail(self, record: Record, error: Exception) -> None:
         record.stale = True
         if record.decision and record.saved:
-            record.unsaved.clear()
+            record.drop_unsaved()
         record.decision = False
         self._report(record, len(record.callbacks), error)
         if isinstance(error, UnreadableError):  # Waiting does not mend a record.

@@ -20,7 +20,13 @@ from counterfoil.operations.identity import Comparison, Identity, identify, othe
 from counterfoil.operations.ids import operation_id_at
 from counterfoil.operations.operation import Operation
 from counterfoil.operations.policy import Effect, Treatment
-from counterfoil.operations.repeats import inherits_key, is_compared, shares_answer
+from counterfoil.operations.repeats import (
+    Step,
+    inherits_key,
+    is_compared,
+    judge_repeat,
+    shares_answer,
+)
 from counterfoil.presentation import answers
 from counterfoil.presentation.answers import Answer, Verdict
 from counterfoil.sources.interface import Reply, SourceError
@@ -106,14 +112,20 @@ class Waiter:
         """The answer has left this process. Recording that sooner would lose it in a crash."""
         told, record, self._undelivered = self._undelivered, self._told, None
         if told is not None and record is not None:
-            record.add(told)
-            # A key replays an operation of any age, which is no answer to a call without that key.
-            operation, may_be_shared = record.operation, told.ends_wait or self.matches_earlier
-            if told.with_reply and may_be_shared and operation.fingerprint and operation.settled:
+            operation = record.operation
+            if told.with_reply and operation.fingerprint and self._may_be_shared(told, operation):
                 self.core.note_answered(self._known_as(self.identity), operation.id)
+            record.add(told)
             # Another process waits a moment for a counted caller's hand-over, but not for a replay.
             journal = self.core.journal
             (journal.save_soon if told.ends_wait else journal.save)(record)
+
+    def _may_be_shared(self, told: Evidence, operation: Operation) -> bool:
+        """A key replays an operation of any age. A twin without it shares only what it was owed."""
+        if not operation.settled or told.ends_wait or self.matches_earlier:
+            return operation.settled
+        now = self.core.clock.now_for(operation.outcome_at)
+        return judge_repeat(operation, self.treatment.policy, now, looked_up=True) is Step.REPLAY
 
     def answer(self, answer: Answer, record: Record | None = None) -> None:
         """Hand over the answer, and note on the record that it was."""
