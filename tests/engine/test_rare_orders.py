@@ -135,6 +135,21 @@ async def test_a_fact_about_a_creation_that_lost_does_not_overwrite_the_winner(r
     assert (await node.ledger.get(winner.id)).attempts == 1
 
 
+async def test_a_creation_that_lost_does_not_overwrite_a_later_one_with_its_id(rig):
+    node = await rig.node()
+    winner = started(owner=node.ledger.owner)
+    loser = Record(replace(winner.operation, sequence=1, attempts=0, exposed=0))
+    loser.stale = True  # as when another operation had its key
+    loser.add(Evidence(Fact.JOINED, 0))
+    journal = node.engine._executions.core.journal
+    await journal.saved(loser)  # finds no such operation
+
+    await node.ledger.commit([winner])
+    loser.add(Evidence(Fact.MISSED, 0))
+    await journal.saved(loser)
+    assert (await node.ledger.get(winner.id)).attempts == 1
+
+
 @pytest.mark.parametrize("before", ["undecided", "called the same"])
 @pytest.mark.parametrize("claims", ["after the verdict", "during the verdict"])
 async def test_a_key_holds_in_a_process_that_has_yet_to_hear_of_a_verdict(rig, claims, before):

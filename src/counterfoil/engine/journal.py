@@ -255,6 +255,7 @@ class Journal:
             # Pruned, or its creation was refused. Only a read is created without a decision.
             if record.saved or record.operation.effect != "read":
                 record.drop_unsaved()
+                record.stale = True  # Its id may yet be created, with another state.
             return
         # A commit that raised may have landed all the same.
         operation, added = found
