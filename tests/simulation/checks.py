@@ -111,6 +111,10 @@ class Checks:
             if len(firsts) > min(len(set(firsts)), 1 + releases[title]):
                 world.broke("no second effect", (title, firsts))
 
+    def _place(self, operation):
+        """One that was never sent may have the key of the operation that it follows."""
+        return self.places.get(operation.id) or self.places.get(operation.follows)
+
     def the_end(self):
         world, tickets = self.world, self.world.desk.tickets
         made = {ticket.request.operation_id for ticket in tickets}
@@ -123,9 +127,7 @@ class Checks:
             each.operation.id
             for each in histories
             if world.desk.honours_keys
-            and world.desk.has(
-                self.places.get(each.operation.id), "key", each.operation.destination_key
-            )
+            and world.desk.has(self._place(each.operation), "key", each.operation.destination_key)
         }
         for operation_id, last in self.denials:
             if any(

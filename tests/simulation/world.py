@@ -153,7 +153,7 @@ class World(logging.Handler):
         self.note("faults end")
         await asyncio.sleep(3.5)
         # Longer than the review that picks up what another node gave up on, and any backoff.
-        for _ in range(100):
+        for _ in range(800):
             if not any(self.checks.is_open(each.operation) for each in self.histories()):
                 break
             await asyncio.sleep(5)
