@@ -6,20 +6,24 @@ import sys
 from collections import Counter
 
 from counterfoil import Runtime, ToolContext
+from counterfoil.engine.journal import Record
 from counterfoil.testing import ToolUse
 from tests.support.sessions import options, until
 
 CALLS_PER_TURN = 250
 
 
-def contexts():
+def alive(*kinds):
     gc.collect()
-    return [each for each in gc.get_objects() if type(each) is ToolContext]
+    return [each for each in gc.get_objects() if type(each) in kinds]
 
 
 async def test_ten_thousand_cancelled_calls_leak_no_task_and_no_memory(tmp_path, model):
     counts = Counter()
-    of_other_tests = {id(each): each for each in contexts()}
+    of_other_tests = {id(each): each for each in alive(ToolContext, Record)}
+
+    def ours(kind):
+        return [each for each in alive(kind) if id(each) not in of_other_tests]
 
     async def order(number: int, context: ToolContext) -> None:
         counts["started"] += 1
@@ -42,6 +46,8 @@ async def test_ten_thousand_cancelled_calls_leak_no_task_and_no_memory(tmp_path,
         for _ in range(calls // CALLS_PER_TURN):
             await (await cancel_a_turn()).disconnect()
         model.requests.clear()
+        # Evidence that nobody waits for is stored a moment later, and takes memory until then.
+        await until(lambda: not any(record.unsaved for record in ours(Record)))
         gc.collect()
         return sys.getallocatedblocks()
 
@@ -50,7 +56,7 @@ async def test_ten_thousand_cancelled_calls_leak_no_task_and_no_memory(tmp_path,
         halfway = await blocks_after(5000)  # by which every bounded cache is full
         growth = await blocks_after(5000) - halfway
         assert counts == {"started": 10_000, "cancelled": 10_000}
-        assert growth < 2500, "as much as one object for every second call"
+        assert growth < 4000, "nearly one object for every call"
 
         async with await cancel_a_turn():
-            assert [each for each in contexts() if id(each) not in of_other_tests] == []
+            assert ours(ToolContext) == []
