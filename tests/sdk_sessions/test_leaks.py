@@ -32,9 +32,9 @@ async def test_ten_thousand_cancelled_calls_leak_no_task_and_no_memory(tmp_path,
         finally:
             counts["cancelled"] += context.cancellation.cancelled
 
-    async def cancel_a_turn():
-        goal = counts["started"] + CALLS_PER_TURN
-        model.add([ToolUse("order", {"number": n}) for n in range(CALLS_PER_TURN)])
+    async def cancel_a_turn(calls=CALLS_PER_TURN):
+        goal = counts["started"] + calls
+        model.add([ToolUse("order", {"number": n}) for n in range(calls)])
         session = await runtime.create_session(options(model, order, streaming=False))
         await session.send("Order everything.")
         await until(lambda: counts["started"] == goal)
@@ -45,6 +45,8 @@ async def test_ten_thousand_cancelled_calls_leak_no_task_and_no_memory(tmp_path,
     async def blocks_after(calls):
         for _ in range(calls // CALLS_PER_TURN):
             await (await cancel_a_turn()).disconnect()
+        # The ledger holds on to its latest batch, so the last turn is a small one.
+        await (await cancel_a_turn(1)).disconnect()
         model.requests.clear()
         # Evidence that nobody waits for is stored a moment later, and takes memory until then.
         await until(lambda: not any(record.unsaved for record in ours(Record)))
@@ -54,9 +56,14 @@ async def test_ten_thousand_cancelled_calls_leak_no_task_and_no_memory(tmp_path,
     async with Runtime.in_process(ledger=tmp_path / "ledger.db") as runtime:
         tasks = asyncio.all_tasks()
         halfway = await blocks_after(5000)  # by which every bounded cache is full
-        growth = await blocks_after(5000) - halfway
-        assert counts == {"started": 10_000, "cancelled": 10_000}
-        assert growth < 4000, "nearly one object for every call"
+        await blocks_after(5000)
+        assert counts == {"started": 10_002, "cancelled": 10_002}
+
+        def has_not_grown():
+            gc.collect()
+            return sys.getallocatedblocks() - halfway < 2500  # one object for every second call
+
+        await until(has_not_grown)  # What upkeep has just read is let go soon. A leak is not.
 
         async with await cancel_a_turn():
             assert ours(ToolContext) == []
