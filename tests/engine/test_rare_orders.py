@@ -24,6 +24,15 @@ def move(rig, place):
     rig.desk.whereabouts = lambda tool: Whereabouts({"its database": place}, "mcp.json")
 
 
+def call_that_waits_for_its_server(desk, node, connected):
+    """Calls made after it do not wait."""
+    tools, desk.tools = desk.tools, None
+    desk.connect = lambda caller: connected.wait()
+    answered = node.call().answered
+    desk.tools = tools
+    return answered
+
+
 async def test_a_question_that_crosses_a_timeout_is_recorded_before_it_is_asked(rig):
     node = await rig.node(timeout="50ms")
     call, gate = node.call(), node.ledger
@@ -105,10 +114,7 @@ async def test_a_twin_that_waited_for_its_server_shares_the_answer(rig, meanwhil
     earlier = await rig.finished((await rig.node()).call("earlier", key="earlier"))
     move(rig, "second")
     node, desk, connected = await rig.node(), rig.desk, asyncio.Event()
-    tools, desk.tools = desk.tools, None
-    desk.connect = lambda caller: connected.wait()
-    twin = node.call().answered
-    desk.tools = tools
+    twin = call_that_waits_for_its_server(desk, node, connected)
     await rig.finished(node.call())
     await node.operations()
     if meanwhile == "a verdict":
@@ -224,10 +230,7 @@ async def test_a_call_without_a_key_shares_a_keyed_replay_only_if_owed(rig, firs
     if first_answer == "missed":
         first.stop()
     await node.operations()
-    tools, desk.tools = desk.tools, None
-    desk.connect = lambda caller: connected.wait()
-    without_key = node.call().answered
-    desk.tools = tools
+    without_key = call_that_waits_for_its_server(desk, node, connected)
     assert (await node.call(key="K")).verdict == "replayed"
     await node.operations()
     connected.set()

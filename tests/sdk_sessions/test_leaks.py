@@ -18,6 +18,11 @@ def alive(*kinds):
     return [each for each in gc.get_objects() if type(each) in kinds]
 
 
+def blocks_in_use():
+    gc.collect()
+    return sys.getallocatedblocks()
+
+
 async def test_ten_thousand_cancelled_calls_leak_no_task_and_no_memory(tmp_path, model):
     counts = Counter()
     of_other_tests = {id(each): each for each in alive(ToolContext, Record)}
@@ -50,8 +55,7 @@ async def test_ten_thousand_cancelled_calls_leak_no_task_and_no_memory(tmp_path,
         model.requests.clear()
         # Evidence that nobody waits for is stored a moment later, and takes memory until then.
         await until(lambda: not any(record.unsaved for record in ours(Record)))
-        gc.collect()
-        return sys.getallocatedblocks()
+        return blocks_in_use()
 
     async with Runtime.in_process(ledger=tmp_path / "ledger.db") as runtime:
         tasks = asyncio.all_tasks()
@@ -60,8 +64,7 @@ async def test_ten_thousand_cancelled_calls_leak_no_task_and_no_memory(tmp_path,
         assert counts == {"started": 10_002, "cancelled": 10_002}
 
         def has_not_grown():
-            gc.collect()
-            return sys.getallocatedblocks() - halfway < 2500  # one object for every second call
+            return blocks_in_use() - halfway < 2500  # one object for every second call
 
         await until(has_not_grown)  # What upkeep has just read is let go soon. A leak is not.
 
